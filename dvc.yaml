@@ -1,0 +1,76 @@
+# Reports are `cache: false, persist: true` so that they live in git and survive `dvc exp run`.
+stages:
+  plan:
+    desc: Checks params.yaml, and fingerprints the defaults, data and code that DVC cannot see.
+    cmd: byzlab stage plan
+    always_changed: true
+    outs:
+      - results/_plans
+  tune:
+    foreach: ${run}
+    do:
+      cmd: byzlab stage tune ${item}
+      params:
+        - studies.${item}
+      deps:
+        - results/_plans/${item}.runs
+        - results/_plans/tune.code
+      outs:
+        - results/${item}/searches.json
+        - reports/${item}/tuning: {cache: false, persist: true}
+      metrics:
+        - reports/${item}/tuned.json: {cache: false, persist: true}
+  partition:
+    foreach: ${run}
+    do:
+      cmd: byzlab stage partition ${item}
+      params:
+        - studies.${item}
+      deps:
+        - results/_plans/${item}.runs
+        - results/_plans/partition.code
+        - results/${item}/searches.json
+      outs:
+        - results/${item}/partitions.npz
+        - reports/${item}/partition.csv: {cache: false, persist: true}
+  train:
+    foreach: ${run}
+    do:
+      cmd: byzlab stage train ${item}
+      params:
+        - studies.${item}
+      deps:
+        - results/_plans/${item}.runs
+        - results/${item}/searches.json
+        - results/${item}/partitions.npz
+      outs:
+        - results/${item}/runs.jsonl
+  tables:
+    foreach: ${run}
+    do:
+      cmd: byzlab stage tables ${item}
+      deps:
+        - results/_plans/tables.code
+        - results/${item}/runs.jsonl
+      outs:
+        - reports/${item}/runs.csv: {cache: false, persist: true}
+        - reports/${item}/provenance.csv: {cache: false, persist: true}
+        - reports/${item}/tables: {cache: false, persist: true}
+        - reports/${item}/figures: {cache: false, persist: true}
+      metrics:
+        - reports/${item}/metrics.json: {cache: false, persist: true}
+  variance:
+    foreach: ${run}
+    do:
+      cmd: byzlab stage variance ${item}
+      deps:
+        - results/_plans/variance.code
+        - results/${item}/runs.jsonl
+      outs:
+        - reports/${item}/variance: {cache: false, persist: true}
+  publish:
+    desc: Brings MLflow up to date, also after a revert, an outage or the loss of its database.
+    cmd: byzlab stage publish
+    always_changed: true
+    deps:
+      - reports

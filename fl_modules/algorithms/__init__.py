@@ -1,0 +1,1 @@
+"""Training loops as LightningModules, each over a stack of runs."""

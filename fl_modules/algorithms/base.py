@@ -1,0 +1,86 @@
+"""What the algorithms share: a run's record, and a LightningModule that plays a stack of runs."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from math import isfinite
+from typing import Any, Generic, TypeVar
+
+import torch
+from lightning import LightningModule
+
+from ..context import Component
+from ..engine import Network
+from ..settings import Settings
+
+Metrics = dict[str, Any]
+
+
+class Run(Component, ABC):
+    """One cell and seed. All that changes lives in `state`, so it can stop and resume in any stack."""
+
+    def __init__(self, settings: Settings, rounds: int) -> None:
+        self.seed, self.rounds = settings.seed, rounds
+        self.state.update(round=0, series={}, diverged=False)
+
+    @property
+    def round(self) -> int:
+        """The rounds played so far."""
+        return self.state["round"]
+
+    @property
+    def finished(self) -> bool:
+        return self.round >= self.rounds or self.state["diverged"]
+
+    def record(self, metrics: Metrics) -> None:
+        """A series has an entry for each round, which is None where there is no finite value."""
+        for name, value in metrics.items():
+            series = self.state["series"].setdefault(name, [])
+            series += [None] * (self.round - 1 - len(series))
+            series.append(None if isinstance(value, float) and not isfinite(value) else value)
+
+    def result(self) -> dict[str, Any]:
+        """Plain data: the `summary` of the run, and its `series` by round."""
+        series = {name: [*values, *[None] * self.round][: self.round] for name, values in self.state["series"].items()}
+        summary = {"status": "diverged" if self.state["diverged"] else "ok", **self.summary(series)}
+        return {"summary": summary, "series": series}
+
+    @abstractmethod
+    def summary(self, series: dict[str, list[Any]]) -> Metrics: ...
+
+
+R = TypeVar("R", bound=Run)
+
+
+class Simulation(LightningModule, ABC, Generic[R]):
+    """A step of the Trainer's loop is one round of every run that is still going."""
+
+    def __init__(self, runs: Sequence[R], network: Network | None = None) -> None:
+        super().__init__()
+        self.automatic_optimization = False
+        self.runs = list(runs)
+        self.numerics = {"path": network.path, "precision": network.precision} if network else {}
+
+    @abstractmethod
+    def play_round(self, runs: list[R]) -> list[Metrics]: ...
+
+    def evaluate(self, runs: list[R]) -> list[Metrics]:
+        return [{} for _ in runs]
+
+    def train_dataloader(self) -> Iterable[int]:
+        return range(max(run.rounds - run.round for run in self.runs))
+
+    def training_step(self, batch: int) -> dict[str, Any]:
+        runs = [run for run in self.runs if not run.finished]
+        with torch.no_grad():
+            metrics = self.play_round(runs) if runs else []
+        for run in runs:
+            run.state["round"] += 1
+        return {"runs": runs, "metrics": metrics}
+
+    def configure_optimizers(self) -> None:
+        """The engine takes the steps."""
+
+
+def average(values: Iterable[float | None]) -> float | None:
+    present = [value for value in values if value is not None]
+    return sum(present) / len(present) if present else None

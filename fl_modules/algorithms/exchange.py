@@ -1,0 +1,88 @@
+"""The step that every algorithm shares: attack, check, defend."""
+
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from ..attacks import Attack, View, make_attack
+from ..context import Component, Context
+from ..data.participation import share_of
+from ..defenses import Decision, Defense, make_defense
+from ..errors import NotApplicableError
+from ..geometry import all_finite, finite_rows
+from ..seeds import derive
+from ..settings import Settings
+
+
+@dataclass
+class Exchange(Component):
+    """One receiver's attack and defense, with their memories."""
+
+    attack: Attack
+    defense: Defense
+
+    def takes_batch(self, uploads: Tensor) -> bool:
+        """Whether these uploads `[receivers, n, d]` can go through one call."""
+        return self.attack.batched and self.defense.takes_batches and all_finite(uploads)
+
+    def __call__(self, uploads: Tensor, honest: Tensor, context: Context) -> Decision:
+        """Overwrites the attackers' rows of `uploads`, and decides. `honest` is a mask on the CPU.
+
+        Those rows come in holding the attackers' own updates if the attack trains, and otherwise an
+        upload that changes nothing, which they send when there is no honest upload to work from.
+        """
+        context = replace(context, honest=honest.to(uploads.device) if self.defense.knows_attackers else None)
+        if not honest.all():
+            self._attack(uploads, honest, context)
+        decision = self._decide(uploads, context)
+        decision.commit()
+        return decision
+
+    def _attack(self, uploads: Tensor, honest: Tensor, context: Context) -> None:
+        good, bad = (mask.nonzero()[:, 0].to(uploads.device) for mask in (honest, ~honest))
+        seen = uploads.index_select(-2, good)
+        if not all_finite(seen):
+            seen = seen[finite_rows(seen)]
+        trains = self.attack.trains(context.round)
+        if not trains and not seen.shape[-2]:
+            return
+        # Attackers know the rule and its memory, but not the server's random draws.
+        guess = replace(context, seed=derive(context.seed, "attack"))
+
+        def place(crafted: Tensor, rows: Tensor) -> Tensor:
+            rows[..., bad, :] = crafted if crafted.dim() == rows.dim() else crafted.unsqueeze(-2)
+            return rows
+
+        def probe(crafted: Tensor) -> Tensor:
+            return self._aggregate(place(crafted, uploads.clone()), guess)
+
+        own = uploads.index_select(-2, bad) if trains else None
+        view = View(seen, len(bad), own, replace(guess.take(bad), server_update=None), probe)
+        place(self.attack.craft(view), uploads)
+
+    def _aggregate(self, uploads: Tensor, context: Context) -> Tensor:
+        return self._decide(uploads, context).or_zero(uploads[0])
+
+    def _decide(self, uploads: Tensor, context: Context) -> Decision:
+        if uploads.dim() > 2 and not all_finite(uploads):
+            # The attack overflowed, and screening leaves each receiver with different rows.
+            return Decision(torch.stack([self._aggregate(rows, context) for rows in uploads]), None)
+        try:
+            return self.defense.decide(uploads, context)
+        except NotApplicableError:
+            # Settings were checked, so this round is unusual: screening or its true f left too few rows.
+            return Decision(None, uploads.new_zeros(uploads.shape[-2], dtype=torch.bool))
+
+
+def make_exchange(settings: Settings) -> Exchange:
+    return Exchange(make_attack(settings.attack), make_defense(settings.defense))
+
+
+def assumed_attackers(config: Settings, present: int | None = None) -> int:
+    """The f that the defense gets. Without a round's count, `actual` is taken to be as expected."""
+    if isinstance(config.f, int):
+        return config.f
+    if config.f == "actual" and present is not None:
+        return present
+    return share_of(config.byzantine, getattr(config, "participation", 1))

@@ -1,0 +1,182 @@
+"""Federated averaging with a defense: Algorithm 1 of the AG paper."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from itertools import chain
+from math import isfinite, nan
+from statistics import harmonic_mean
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .. import settings
+from ..context import Context
+from ..data.participation import cohort, honest_clients
+from ..defenses import Decision
+from ..engine import Job, Recipe, train
+from ..geometry import all_finite, finite_rows, mean
+from ..means import RunningMeans
+from ..seeds import derive
+from .base import Metrics, Run, Simulation, average
+from .exchange import assumed_attackers, make_exchange
+from .workbench import Workbench
+
+_SERVER = -1  # the id under which the server trains
+
+
+class FederatedRun(Run):
+    def __init__(self, config: settings.Federated, bench: Workbench) -> None:
+        super().__init__(config, config.rounds)
+        self.config, self.classes = config, bench.classes
+        self.split = bench.split(config)
+        self.honest = honest_clients(config.seed, config.clients, config.byzantine)
+        gradient = config.upload == "gradient"
+        self.recipe = Recipe(config.local_epochs, config.batch_size, config.lr, config.momentum, gradient)
+        self.server_lr = config.server_lr or (config.lr if gradient else 1.0)
+        self.exchange = make_exchange(config)
+        self.momenta = RunningMeans(config.client_momentum)
+        self.honest_means = RunningMeans()  # for eq. 17, whichever defense is in use
+        self.state.update(weights=bench.initial_weights(config.seed), stuck=False)
+
+    @property
+    def weights(self) -> Tensor:
+        return self.state["weights"]
+
+    def sample_clients(self) -> np.ndarray:
+        stratified = self.config.sampling == "stratified"
+        return cohort(self.seed, self.round, self.honest, self.config.participation, stratified)
+
+    def jobs(self, clients: np.ndarray) -> dict[int, Job]:
+        """The local training of this round, by client."""
+        attack = self.exchange.attack
+        poison = attack.poison(self.round, self.classes)
+
+        def job(client: int, examples: np.ndarray, honest: bool = True) -> Job:
+            key = derive(self.seed, "train", self.round, client)
+            return Job(self.weights, examples, key, self.recipe, None if honest else poison)
+
+        training = clients if attack.trains(self.round) else clients[self.honest[clients]]
+        jobs = {client: job(client, self.split.clients[client], self.honest[client]) for client in training.tolist()}
+        return {**jobs, _SERVER: job(_SERVER, self.split.server)} if len(self.split.server) else jobs
+
+    def aggregate(self, clients: np.ndarray, trained: list[int], updates: Tensor) -> Metrics:
+        """The server's half of a round. `updates` has a row for each of the `trained`."""
+        if self.config.client_momentum:
+            updates = self._with_momentum(updates, trained)
+        server_update = None
+        if trained[-1:] == [_SERVER]:
+            trained, updates, server_update = trained[:-1], updates[:-1], self._as_uploaded(updates[-1])
+        uploads = updates.new_zeros(len(clients), updates.shape[1])
+        uploads[clients.searchsorted(trained)] = updates
+        uploads = self._as_uploaded(uploads)
+        honest = self.honest[clients]
+        variances = self._variances(uploads[honest.nonzero()[0]], clients[honest])
+
+        f = assumed_attackers(self.config, int((~honest).sum()))
+        context = Context(f, tuple(clients.tolist()), self.round, self.seed, self.weights, server_update)
+        decision = self.exchange(uploads, torch.from_numpy(honest), context)
+        if decision.aggregate is not None:
+            on_weights = self.config.attack_on == "weights"
+            self.state["weights"] = decision.aggregate if on_weights else self._step(decision.aggregate)
+        return {**_detection(decision, clients, honest), **variances}
+
+    def _step(self, update: Tensor) -> Tensor:
+        return self.weights - self.server_lr * update
+
+    def _as_uploaded(self, updates: Tensor) -> Tensor:
+        return self._step(updates) if self.config.attack_on == "weights" else updates
+
+    def _with_momentum(self, updates: Tensor, clients: list[int]) -> Tensor:
+        finite = finite_rows(updates)
+        smoothed = self.momenta.add(updates[finite], [clients[row] for row in finite.tolist()])
+        return updates.index_copy(0, finite, smoothed)
+
+    def _variances(self, uploads: Tensor, clients: np.ndarray) -> Metrics:
+        """Eq. 17 over the honest participants, which takes at least two of them."""
+        present = len(clients)
+        if not all_finite(uploads):
+            finite = finite_rows(uploads)
+            uploads, clients = uploads[finite], clients[finite.cpu().numpy()]
+        if present:
+            self.state["stuck"] = not len(clients)
+        ids = clients.tolist()
+        means = self.honest_means.add(uploads, ids)
+        enough = len(ids) > 1
+        return {
+            "variance_one_round": _variance(uploads) if enough else nan,
+            "variance_multi_round": _variance(means) if enough else nan,
+            # The harmonic mean, because a / t is averaged over clients with different t.
+            "rounds_attended": float(harmonic_mean(self.honest_means.attended(ids))) if enough else nan,
+        }
+
+    def summary(self, series: dict[str, list[Any]]) -> Metrics:
+        def rate(kept: str, present: str) -> float | None:
+            selects = None not in series[kept] and sum(series[present])
+            return sum(series[kept]) / sum(series[present]) if selects else None
+
+        return {
+            **({"status": "diverged"} if self.state["stuck"] else {}),
+            "accuracy": series["accuracy"][-1],
+            "attackers_admitted": rate("attackers_admitted", "attackers_present"),
+            "honest_kept": rate("honest_kept", "honest_present"),
+            "loss": series["loss"][-1],
+            **({"attack_success": series["attack_success"][-1]} if "attack_success" in series else {}),
+            "variance_one_round": average(series["variance_one_round"]),
+            "variance_multi_round": average(series["variance_multi_round"]),
+            "rounds_skipped": sum(series["skipped"]),
+        }
+
+
+class Federated(Simulation[FederatedRun]):
+    def __init__(self, configs: Sequence[settings.Federated], bench: Workbench) -> None:
+        super().__init__([FederatedRun(config, bench) for config in configs], bench.network)
+        self.bench = bench
+
+    def play_round(self, runs: list[FederatedRun]) -> list[Metrics]:
+        cohorts = [run.sample_clients() for run in runs]
+        jobs = [run.jobs(clients) for run, clients in zip(runs, cohorts, strict=True)]
+        # The clients of all runs train together.
+        updates = train(self.bench.network, self.bench.train, list(chain(*(own.values() for own in jobs))))
+        by_run = zip(runs, cohorts, jobs, updates.split([len(own) for own in jobs]), strict=True)
+        return [run.aggregate(clients, list(own), rows) for run, clients, own, rows in by_run]
+
+    def evaluate(self, runs: list[FederatedRun]) -> list[Metrics]:
+        alike = defaultdict(list)
+        for run in runs:
+            alike[run.split.validation.tobytes()].append(run)
+        metrics: dict[FederatedRun, Metrics] = {}
+        for group in alike.values():
+            metrics.update(zip(group, self._score(group), strict=True))
+        return [metrics[run] for run in runs]
+
+    def _score(self, runs: list[FederatedRun]) -> list[Metrics]:
+        bench, held_out = self.bench, torch.from_numpy(runs[0].split.validation).to(self.bench.device)
+        inputs, labels = bench.train.gather(held_out) if len(held_out) else (bench.test.inputs, bench.test.labels)
+        accuracies, losses = bench.network.score(torch.stack([run.weights for run in runs]), inputs[None], labels[None])
+        scores = []
+        for run, accuracy, loss in zip(runs, accuracies.tolist(), losses.tolist(), strict=True):
+            run.state["diverged"] = not (isfinite(loss) and all_finite(run.weights))
+            scores.append({"accuracy": accuracy, "loss": loss})
+            if goal := run.exchange.attack.goal(inputs, labels):
+                success, _ = bench.network.score(run.weights[None], goal[0][None], goal[1][None])
+                scores[-1]["attack_success"] = success.item()
+        return scores
+
+
+def _variance(rows: Tensor) -> float:
+    return (rows - mean(rows)).square_().sum().item() / len(rows)
+
+
+def _detection(decision: Decision, clients: np.ndarray, honest: np.ndarray) -> Metrics:
+    kept = None if decision.kept is None else decision.kept.cpu().numpy()
+    return {
+        "attackers_present": int((~honest).sum()),
+        "honest_present": int(honest.sum()),
+        "attackers_admitted": None if kept is None else int((kept & ~honest).sum()),
+        "honest_kept": None if kept is None else int((kept & honest).sum()),
+        "attackers_left_out": None if kept is None else clients[~kept & ~honest].tolist(),
+        "honest_left_out": None if kept is None else clients[~kept & honest].tolist(),
+        "skipped": int(decision.aggregate is None),
+    }

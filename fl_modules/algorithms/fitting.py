@@ -1,0 +1,34 @@
+"""Runs a simulation under a Lightning Trainer."""
+
+import logging
+import warnings
+from collections.abc import Sequence
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from lightning import Callback, Trainer
+from lightning.pytorch.plugins.environments import LightningEnvironment
+
+from .base import Simulation
+from .callbacks import Evaluation, Recording
+
+
+def fit(simulation: Simulation[Any], callbacks: Sequence[Callback] = ()) -> list[dict[str, Any]]:
+    """Plays every run to its end, and returns their results."""
+    logging.getLogger("lightning.pytorch").setLevel(logging.WARNING)
+    with TemporaryDirectory() as root, warnings.catch_warnings():
+        # Its advice is about optimizers, data loaders and accelerators, all of which are the engine's.
+        warnings.filterwarnings("ignore", module="lightning")
+        Trainer(
+            accelerator="cpu",
+            max_epochs=1,
+            callbacks=[Recording(), Evaluation(), *callbacks],
+            # Under SLURM, Lightning would otherwise join the job's tasks and load a stray checkpoint.
+            plugins=[LightningEnvironment()],
+            default_root_dir=root,
+            logger=False,
+            enable_checkpointing=False,
+            enable_model_summary=False,
+            enable_progress_bar=False,
+        ).fit(simulation)
+    return [run.result() for run in simulation.runs]

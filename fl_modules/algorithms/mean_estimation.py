@@ -1,0 +1,87 @@
+"""The personalization paper's toy problem: (1 − λ) × own sample mean + λ × F(everyone's)."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import isfinite, sqrt
+from typing import Any
+
+import numpy as np
+import torch
+
+from .. import settings
+from ..context import Context
+from ..data.participation import honest_clients
+from ..seeds import stream
+from .base import Metrics, Run, Simulation
+from .exchange import assumed_attackers, make_exchange
+
+
+@dataclass(frozen=True)
+class Draw:
+    """One repeat of the experiment, for the honest clients. It is the same for every λ."""
+
+    means: np.ndarray
+    sample_means: np.ndarray
+    targets: np.ndarray
+    """The true means, or for validation the means of fresh samples."""
+    aggregate: float
+
+
+def draw(config: settings.MeanEstimation) -> Draw:
+    def normal(purpose: str, deviation: float) -> np.ndarray:
+        return deviation * stream(config.seed, purpose).standard_normal(config.clients)
+
+    noise = config.sigma / sqrt(config.samples)  # the exact law of a mean of normal samples
+    means = config.centre + normal("means", config.sigma_h)
+    sample_means = means + normal("samples", noise)
+    targets = means + normal("validation", noise) if config.validation else means
+    honest = honest_clients(config.seed, config.clients, config.byzantine)
+    uploads = torch.tensor(sample_means)[:, None]
+    context = Context(assumed_attackers(config), tuple(range(config.clients)), seed=config.seed)
+    aggregate = make_exchange(config)(uploads, torch.from_numpy(honest), context).or_zero(uploads[0])
+    return Draw(means[honest], sample_means[honest], targets[honest], aggregate.item())
+
+
+def predicted_lambda(config: settings.MeanEstimation, heterogeneity: float) -> float | None:
+    """Where the paper's error bound is least, for a client at the average distance from the honest mean.
+
+    `heterogeneity` is the variance of the honest means. Without attackers this is the true optimum.
+    """
+    n, f = config.clients, config.byzantine
+    kappa = f / (n - 2 * f)
+    noise = (1 - 1 / (n - f)) * config.sigma**2 / config.samples
+    return noise / ((1 + kappa) * (noise + heterogeneity)) if noise + heterogeneity else None
+
+
+class MeanEstimationRun(Run):
+    def __init__(self, config: settings.MeanEstimation) -> None:
+        super().__init__(config, rounds=1)
+        self.config = config
+
+    def estimate(self, drawn: Draw) -> Metrics:
+        estimates = (1 - self.config.lambda_) * drawn.sample_means + self.config.lambda_ * drawn.aggregate
+        with np.errstate(over="ignore"):
+            error = float(np.mean((estimates - drawn.targets) ** 2))
+        self.state["diverged"] = not isfinite(error)
+        return {"error": error, "predicted_lambda": predicted_lambda(self.config, float(drawn.means.var()))}
+
+    def summary(self, series: dict[str, list[Any]]) -> Metrics:
+        return {name: values[-1] for name, values in series.items()}
+
+    def result(self) -> dict[str, Any]:
+        return {**super().result(), "series": {}}
+
+
+class MeanEstimation(Simulation[MeanEstimationRun]):
+    def __init__(self, configs: Sequence[settings.MeanEstimation]) -> None:
+        super().__init__([MeanEstimationRun(config) for config in configs])
+
+    def play_round(self, runs: list[MeanEstimationRun]) -> list[Metrics]:
+        draws: dict[str, Draw] = {}
+        metrics = []
+        for run in runs:
+            problem = run.config.model_dump_json(exclude={"lambda_"})
+            if problem not in draws:
+                draws[problem] = draw(run.config)
+            metrics.append(run.estimate(draws[problem]))
+        return metrics

@@ -1,0 +1,57 @@
+"""What an attack sees and what it may do."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from torch import Tensor
+
+from ..context import Component, Context
+from ..errors import InputError
+from ..registry import Registry
+
+ATTACKS = Registry("attack")
+
+Poison = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
+"""Maps a batch of inputs `[B, ...]` and labels `[B]` to new ones, leaving the originals unchanged."""
+
+
+@dataclass(frozen=True)
+class View:
+    """The attackers' knowledge in one round."""
+
+    honest: Tensor
+    """The finite honest uploads `[h, d]`. There is at least one, unless the attack `trains`."""
+    attackers: int
+    own: Tensor | None = None
+    """What the attackers computed on their own data `[attackers, d]`, if the attack `trains`."""
+    context: Context = field(default_factory=Context)
+    """The round, the model's weights and a random stream. Its `clients` are the attackers' ids."""
+    probe: Callable[[Tensor], Tensor] | None = None
+    """The aggregate that the real defense would give for these crafted uploads. It changes no memory."""
+
+    @property
+    def trained(self) -> Tensor:
+        if self.own is None:
+            raise InputError("this attack needs `own`, the attackers' own updates")
+        return self.own
+
+
+class Attack(Component, ABC):
+    """Attacks never change the tensors that they are shown."""
+
+    def trains(self, round: int) -> bool:
+        """Whether `craft` needs the attackers' own updates. If not, they are never computed."""
+        return False
+
+    def poison(self, round: int, classes: int) -> Poison | None:
+        """How attackers change their data. Equal poisons train in one stack, so use a frozen dataclass."""
+        return None
+
+    def goal(self, inputs: Tensor, labels: Tensor) -> tuple[Tensor, Tensor] | None:
+        """For a targeted attack: test inputs as it would present them, and the labels it wants."""
+        return None
+
+    @abstractmethod
+    def craft(self, view: View) -> Tensor:
+        """The attackers' uploads `[attackers, d]`, or one `[d]` that all of them send."""

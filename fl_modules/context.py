@@ -1,0 +1,73 @@
+"""What defenses and attacks have in common: the round's facts, and memory that can be saved."""
+
+from collections.abc import Callable, Hashable
+from copy import deepcopy
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+
+from .errors import NotApplicableError
+from .seeds import derive
+
+
+@dataclass(frozen=True)
+class Context:
+    """What the server knows about a round, besides the uploads."""
+
+    f: int = 0
+    """How many of the rows the defense should take to be Byzantine."""
+    clients: tuple[Hashable, ...] | None = None
+    round: int = 0
+    seed: int = 0
+    weights: Tensor | None = None
+    server_update: Tensor | None = None
+    """What the server itself would upload after training on its clean examples."""
+    honest: Tensor | None = None
+    """Which rows are honest. Only the `ideal` yardstick is told."""
+    pending: list[Callable[[], object]] = field(default_factory=list)
+
+    @property
+    def ids(self) -> tuple[Hashable, ...]:
+        if self.clients is None:
+            raise NotApplicableError("a rule with memory needs a client id for each row")
+        return self.clients
+
+    def defer(self, change: Callable[[], object]) -> None:
+        """Queues a change of memory. It happens only if the decision is committed, so probing is free."""
+        self.pending.append(change)
+
+    def generator(self, purpose: str) -> torch.Generator:
+        """A CPU random stream for this seed, round and purpose."""
+        return torch.Generator().manual_seed(derive(self.seed, purpose, self.round))
+
+    def take(self, index: Tensor) -> "Context":
+        """The context of just these rows."""
+        clients = None if self.clients is None else tuple(self.clients[row] for row in index.tolist())
+        return replace(self, clients=clients, honest=None if self.honest is None else self.honest[index])
+
+
+class Component:
+    """A rule or an attack. Whatever it remembers between rounds lives in `state`."""
+
+    batched: ClassVar[bool] = False
+    """It has no memory and accepts `[..., n, d]`, so many receivers can share one call."""
+
+    @cached_property
+    def state(self) -> dict[str, Any]:
+        """Tensors, numbers, text and containers of them: what `torch.load(weights_only=True)` reads."""
+        return {}
+
+    def parts(self) -> list["Component"]:
+        """The components that this one wraps."""
+        return [value for value in vars(self).values() if isinstance(value, Component)]
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"own": self.state, "parts": [part.state_dict() for part in self.parts()]}
+
+    def load_state_dict(self, saved: dict[str, Any]) -> None:
+        self.state = deepcopy(saved["own"])
+        for part, state in zip(self.parts(), saved["parts"], strict=True):
+            part.load_state_dict(state)

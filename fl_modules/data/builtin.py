@@ -1,0 +1,137 @@
+"""The papers' datasets, and scikit-learn's digits, which need no download."""
+
+from dataclasses import dataclass, replace
+from importlib.util import find_spec
+from pathlib import Path
+from typing import ClassVar
+from urllib.request import urlopen
+
+import numpy as np
+
+from ..errors import InputError
+from ..files import write_atomically
+from .source import DATASETS, Dataset, Part, Source
+from .tables import read_libsvm
+
+_IDX_FILES = [f"{part}-{kind}-ubyte" for part in ("train", "t10k") for kind in ("images-idx3", "labels-idx1")]
+
+
+class _Torchvision(Source):
+    reader: ClassVar[str]
+
+    def expected(self, folder: Path) -> list[Path]:
+        return [folder / self.reader / "raw" / name for name in _IDX_FILES]
+
+    def by_hand(self, folder: Path) -> str:
+        """What to download, and where to put it."""
+        from torchvision import datasets
+
+        names = ", ".join(f"{name}.gz" for name in _IDX_FILES)
+        return f"{names} from {getattr(datasets, self.reader).mirrors[0]} in {folder / self.reader / 'raw'}"
+
+    def files(self, folder: Path) -> list[Path]:
+        if not all(file.exists() for file in self.expected(folder)):
+            self.read(folder, train=True)
+        return self.expected(folder)
+
+    def read(self, folder: Path, train: bool) -> Part:
+        from torchvision import datasets
+
+        missing = not all(file.exists() for file in self.expected(folder))
+        try:
+            part = getattr(datasets, self.reader)(folder, train=train, download=missing)
+        except (OSError, RuntimeError) as error:
+            failed = "downloaded" if missing else "read"
+            raise InputError(f"{self.reader} could not be {failed}. Put {self.by_hand(folder)}") from error
+        images = np.asarray(part.data)
+        return np.moveaxis(images.reshape(*images.shape[:3], -1), -1, 1), np.asarray(part.targets)
+
+
+@DATASETS.register("mnist")
+@dataclass
+class Mnist(_Torchvision):
+    """LeCun, Cortes and Burges's digits, standardised by the training set's mean and deviation."""
+
+    kind = "grey"
+    reader = "MNIST"
+
+    def load(self, folder: Path) -> Dataset:
+        return Dataset.of(self.read(folder, True), self.read(folder, False)).standardise_pixels()
+
+
+@DATASETS.register("mnist_binary")
+@dataclass
+class BinaryMnist(Mnist):
+    """MNIST's digits 0-4 against 5-9."""
+
+    def load(self, folder: Path) -> Dataset:
+        data = super().load(folder)
+        return replace(data, labels=data.labels // 5, test_labels=data.test_labels // 5, classes=["0-4", "5-9"])
+
+
+@DATASETS.register("fashion_mnist")
+@dataclass
+class FashionMnist(Mnist):
+    """Xiao, Rasul and Vollgraf's clothes, standardised as MNIST is."""
+
+    reader = "FashionMNIST"
+
+
+@DATASETS.register("cifar10")
+@dataclass
+class Cifar10(_Torchvision):
+    """Krizhevsky's images, scaled to [−1, 1]."""
+
+    kind = "colour"
+    reader = "CIFAR10"
+
+    def expected(self, folder: Path) -> list[Path]:
+        names = [*(f"data_batch_{number}" for number in range(1, 6)), "test_batch"]
+        return [folder / "cifar-10-batches-py" / name for name in names]
+
+    def by_hand(self, folder: Path) -> str:
+        from torchvision.datasets import CIFAR10
+
+        return f"{CIFAR10.filename} from {CIFAR10.url} in {folder}"
+
+    def load(self, folder: Path) -> Dataset:
+        return Dataset.of(self.read(folder, True), self.read(folder, False)).standardise(127.5, 127.5)
+
+
+@DATASETS.register("digits")
+@dataclass
+class Digits(Source):
+    """Alpaydin and Kaynak's 1,797 digits of 8×8 pixels, from scikit-learn's bundled copy."""
+
+    kind = "tiny"
+
+    def files(self, folder: Path) -> list[Path]:
+        # Importing scikit-learn would add a second to every stage.
+        package = find_spec("sklearn")
+        assert package and package.origin
+        return [Path(package.origin).parent / "datasets" / "data" / "digits.csv.gz"]
+
+    def load(self, folder: Path) -> Dataset:
+        table = np.loadtxt(self.files(folder)[0], delimiter=",")
+        return Dataset.of((table[:, :-1].reshape(-1, 1, 8, 8), table[:, -1])).standardise_pixels()
+
+
+@DATASETS.register("phishing")
+@dataclass
+class Phishing(Source):
+    """Mohammad, Thabtah and McCluskey's Phishing Websites, in LIBSVM's encoding."""
+
+    url: ClassVar[str] = "https://www.csie.ntu.edu.tw/~cjlin/libsvmtools/datasets/binary/phishing"
+
+    def files(self, folder: Path) -> list[Path]:
+        file = folder / "phishing.libsvm"
+        if not file.exists():
+            try:
+                with urlopen(self.url, timeout=60) as response:
+                    write_atomically(file, response.read())
+            except OSError as error:
+                raise InputError(f"Phishing could not be downloaded. Save {self.url} as {file}") from error
+        return [file]
+
+    def load(self, folder: Path) -> Dataset:
+        return Dataset.of(*read_libsvm(self.files(folder)))

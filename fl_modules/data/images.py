@@ -1,0 +1,83 @@
+"""A folder of images, with a subfolder for each class."""
+
+import os
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageOps
+from pydantic import PositiveInt
+
+from ..errors import InputError
+from .source import DATASETS, Dataset, Source, locate
+
+_SUFFIXES = (".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp")
+_GREY_MODES = ("1", "L", "LA", "I;16")
+
+
+@DATASETS.register("images")
+@dataclass
+class ImageFolder(Source):
+    """`path/<class>/` or `path/{train,test}/<class>/`, scaled to [−1, 1] as CIFAR-10 is.
+
+    Images are resized to `size` pixels square, or else to the training images' commonest size.
+    Hidden files, and files that are not named as images, are passed over.
+    """
+
+    path: str
+    size: PositiveInt | None = None
+    kind = "colour"
+
+    def parts(self, folder: Path) -> list[list[Path]]:
+        root = locate(self.path, folder)
+        if (root / "train").is_dir() and not (root / "test").is_dir():
+            raise InputError(f"{root} has a train folder but no test folder")
+        return [_list(root / "train"), _list(root / "test")] if (root / "train").is_dir() else [_list(root)]
+
+    def files(self, folder: Path) -> list[Path]:
+        return [file for part in self.parts(folder) for file in part]
+
+    def role(self, file: Path) -> str:
+        return f"{file.parent.parent.name == 'test'}/{file.parent.name}"
+
+    def load(self, folder: Path) -> Dataset:
+        parts = self.parts(folder)
+        images = [[_open(file, self.size) for file in part] for part in parts]
+        size = Counter(image.size for image in images[0]).most_common(1)[0][0]
+        mode = "L" if all(image.mode == "L" for image in images[0]) else "RGB"
+        train, *test = [
+            (_stack(opened, size, mode), np.array([file.parent.name for file in part]))
+            for part, opened in zip(parts, images, strict=True)
+        ]
+        return Dataset.of(train, test[0] if test else None).standardise(127.5, 127.5)
+
+
+def _list(root: Path) -> list[Path]:
+    files = [
+        group / name
+        for group in sorted(root.iterdir())
+        if group.is_dir() and not group.name.startswith((".", "__"))
+        for name in sorted(os.listdir(group))  # noqa: PTH208 (sorting paths is ten times slower)
+        if name.lower().endswith(_SUFFIXES) and not name.startswith(".")
+    ]
+    if not files:
+        raise InputError(f"{root} has no images in class folders, such as {root / 'cat' / '1.png'}")
+    return files
+
+
+def _open(file: Path, size: int | None) -> Image.Image:
+    try:
+        with Image.open(file) as stored:
+            image = ImageOps.exif_transpose(stored)
+    except OSError as error:
+        raise InputError(f"{file} cannot be read as an image: {error}") from error
+    if image.mode == "I;16":  # converting would clip it to white instead of scaling it
+        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    image = image.convert("L" if image.mode in _GREY_MODES else "RGB")
+    return image.resize((size, size)) if size else image
+
+
+def _stack(images: list[Image.Image], size: tuple[int, int], mode: str) -> np.ndarray:
+    pixels = np.stack([np.asarray(image.convert(mode).resize(size)) for image in images])
+    return np.moveaxis(pixels.reshape(*pixels.shape[:3], -1), -1, 1)

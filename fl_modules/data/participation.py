@@ -1,0 +1,29 @@
+"""Who attacks, and who takes part in a round."""
+
+from decimal import ROUND_HALF_UP, Decimal
+
+import numpy as np
+
+from ..seeds import stream
+
+
+def share_of(count: int, share: float) -> int:
+    """Rounded half up, in decimal: in binary, 0.35 × 10 falls just short of 3.5."""
+    return int((Decimal(str(share)) * count).to_integral_value(ROUND_HALF_UP))
+
+
+def honest_clients(seed: int, clients: int, byzantine: int) -> np.ndarray:
+    """A mask by client id. Attackers are a prefix of one permutation, so more attackers include the fewer."""
+    honest = np.ones(clients, dtype=bool)
+    honest[stream(seed, "attackers").permutation(clients)[:byzantine]] = False
+    return honest
+
+
+def cohort(seed: int, round: int, honest: np.ndarray, participation: float, stratified: bool) -> np.ndarray:
+    """The round's client ids, sorted, so that their order says nothing about who attacks."""
+    order = stream(seed, "cohort", round).permutation(len(honest))
+    size = share_of(len(honest), participation)
+    if not stratified:
+        return np.sort(order[:size])
+    attackers = share_of(int((~honest).sum()), participation)
+    return np.sort([*order[~honest[order]][:attackers], *order[honest[order]][: size - attackers]])

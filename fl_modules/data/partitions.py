@@ -1,0 +1,109 @@
+"""Which training examples each client holds."""
+
+from dataclasses import dataclass
+from math import ceil
+
+import numpy as np
+from pydantic import PositiveFloat
+
+from ..errors import InputError
+from ..registry import Choice, Registry
+from ..seeds import stream
+from .source import Dataset
+
+PARTITIONS = Registry("partition", given=("pool",))
+
+
+@dataclass(frozen=True)
+class Pool:
+    """The examples to hand out, already shuffled."""
+
+    data: Dataset
+    examples: np.ndarray
+    sizes: list[int]
+    """Each client's equal share."""
+    random: np.random.Generator
+
+
+@dataclass(frozen=True)
+class Split:
+    """Indices into the training data. No example appears twice."""
+
+    clients: list[np.ndarray]
+    validation: np.ndarray
+    server: np.ndarray
+
+
+@dataclass(frozen=True)
+class Division:
+    """All that a split depends on, besides the data."""
+
+    partition: Choice
+    clients: int
+    seed: int
+    samples: int | None = None
+    validation: float = 0
+    server_samples: int = 0
+
+    def split(self, data: Dataset) -> Split:
+        order = stream(self.seed, "partition").permutation(len(data.labels))
+        held = ceil(self.validation * len(order))
+        validation, server, rest = np.split(order, [held, held + self.server_samples])
+        if self.clients * (self.samples or 1) > len(rest):
+            asked = f"samples: {self.samples} for each of" if self.samples else "clients:"
+            raise InputError(f"{asked} {self.clients} clients is more than the {len(rest)} training examples")
+        share, extra = (self.samples, 0) if self.samples else divmod(len(rest), self.clients)
+        sizes = [share + (client < extra) for client in range(self.clients)]
+        return Split(
+            self.partition.build(pool=Pool(data, rest, sizes, stream(self.seed, "shares"))),
+            validation,
+            server,
+        )
+
+
+@PARTITIONS.register("iid")
+def iid(pool: Pool) -> list[np.ndarray]:
+    """Equal random shares."""
+    return np.split(pool.examples, np.cumsum(pool.sizes))[:-1]
+
+
+@PARTITIONS.register("dirichlet")
+def dirichlet(pool: Pool, concentration: PositiveFloat = 3.0) -> list[np.ndarray]:
+    """Equal sizes, with each client's class shares drawn from a symmetric Dirichlet.
+
+    When a class runs out, those who wanted it share what there is, and fill up from the other
+    classes in their own proportions.
+    """
+    by_class = group_by_class(pool.examples, pool.data.labels[pool.examples], len(pool.data.classes))
+    # The floor lets a client whose only class has run out take from the others.
+    shares = pool.random.dirichlet([concentration] * len(by_class), len(pool.sizes)) + 1e-12
+    counts = np.zeros(shares.shape, dtype=int)
+    left = np.array([len(examples) for examples in by_class])
+    while (missing := pool.sizes - counts.sum(1)).any():  # each pass ends the loop or empties a class
+        wanted = np.stack([apportion(size, own * (left > 0)) for size, own in zip(missing, shares, strict=True)])
+        for label in np.flatnonzero(wanted.sum(0) > left):
+            wanted[:, label] = apportion(left[label], wanted[:, label])
+        counts += wanted
+        left -= wanted.sum(0)
+    pieces = [np.split(examples, counts[:, label].cumsum()) for label, examples in enumerate(by_class)]
+    return [np.concatenate([piece[client] for piece in pieces]) for client in range(len(counts))]
+
+
+def group_by_class(examples: np.ndarray, labels: np.ndarray, classes: int) -> list[np.ndarray]:
+    return [examples[labels == label] for label in range(classes)]
+
+
+def apportion(total: int, weights: np.ndarray) -> np.ndarray:
+    """Whole numbers in proportion to the weights that sum to the total, by largest remainder."""
+    exact = total * weights / weights.sum()
+    counts = exact.astype(int)
+    counts[np.argsort(counts - exact, kind="stable")[: total - counts.sum()]] += 1
+    return counts
+
+
+def matching_sample(own: np.ndarray, by_class: list[np.ndarray], size: int, random: np.random.Generator) -> np.ndarray:
+    """Examples with the class shares of the labels `own`. One repeats only if its class is too small."""
+    available = np.array([len(examples) > 0 for examples in by_class])
+    shares = (np.bincount(own, minlength=len(by_class)) + 1e-12) * available
+    counts = apportion(size, shares)
+    return np.concatenate([np.resize(random.permutation(e), n) for e, n in zip(by_class, counts, strict=True)])

@@ -1,0 +1,102 @@
+"""A defense: screening, then some mixers, then a reducer."""
+
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..context import Component, Context
+from ..errors import InputError
+from ..geometry import all_finite, finite_rows, mean
+from .base import Mixer, Mixing, Reducer, Rule, Select
+
+
+@dataclass(frozen=True)
+class Decision:
+    aggregate: Tensor | None
+    """None when no row is left, and the round is skipped."""
+    kept: Tensor | None
+    """Which uploads have a part in the aggregate. None for rules that select nobody."""
+    changes: Sequence[Callable[[], object]] = ()
+
+    def or_zero(self, like: Tensor) -> Tensor:
+        return torch.zeros_like(like) if self.aggregate is None else self.aggregate
+
+    def commit(self) -> None:
+        for change in self.changes:
+            change()
+
+
+class Defense(Component):
+    """Without a reducer at its end, the chain's rows are averaged."""
+
+    def __init__(self, rules: Sequence[Rule], seed: int = 0) -> None:
+        self.rules = list(rules)
+        self.seed = seed
+        if not all(isinstance(rule, Mixer) for rule in self.rules[:-1]):
+            raise InputError("only the last rule of a chain may reduce the rows to one vector")
+
+    def parts(self) -> list[Component]:
+        return list(self.rules)
+
+    @property
+    def takes_batches(self) -> bool:
+        return all(rule.batched for rule in self.rules)
+
+    @property
+    def knows_attackers(self) -> bool:
+        return any(rule.knows_attackers for rule in self.rules)
+
+    def guaranteed(self, n: int, f: int) -> bool:
+        return all(rule.guaranteed(n, f) for rule in self.rules)
+
+    def aggregate(self, updates: Tensor, f: int = 0, clients: Iterable[Hashable] | None = None, **known: Any) -> Tensor:
+        """One round: `[n, d]` to `[d]`, which is zero if no row is left. `known` fills the `Context`.
+
+        >>> from fl_modules import make_defense
+        >>> updates = torch.tensor([[1.0], [2.0], [3.0], [90.0]])
+        >>> make_defense("ag_multikrum").aggregate(updates, f=1, clients=[7, 8, 9, 4])
+        tensor([2.])
+        """
+        if updates.dim() != 2 or not updates.is_floating_point() or f < 0:
+            raise InputError(f"expected floats [n, d] and f ≥ 0, got {list(updates.shape)} and f = {f}")
+        # Tensors hash by identity, so ids given as tensors would look new in every round.
+        ids = None if clients is None else tuple(c.item() if hasattr(c, "item") else c for c in clients)
+        if ids is not None and not len(ids) == len(set(ids)) == len(updates):
+            raise InputError(f"clients must be {len(updates)} different ids, one for each row")
+        rounds = self.state.get("rounds", 0)
+        rows = updates.detach().to(torch.promote_types(updates.dtype, torch.float32))
+        decision = self.decide(rows, Context(f, ids, **{"round": rounds, "seed": self.seed, **known}))
+        decision.commit()
+        self.state["rounds"] = rounds + 1
+        return decision.or_zero(rows.new_empty(rows.shape[1])).to(updates.dtype)
+
+    def decide(self, rows: Tensor, context: Context) -> Decision:
+        """Changes no memory until the decision is committed."""
+        n = rows.shape[-2]
+        honest = context.honest if self.knows_attackers else None
+        context = replace(context, honest=honest, pending=[])
+        mixings: list[Mixing] = []
+        if not all_finite(rows):
+            # Before any rule, because 0 × NaN is NaN. Each dropped row uses up one of the f.
+            mixings.append(screen := Select(finite_rows(rows)))
+            rows = screen.apply(rows)
+            context = replace(screen.follow(context), f=max(0, context.f - (n - len(rows))))
+        screened = len(mixings)
+        for rule in self.rules:
+            if isinstance(rule, Mixer) and rows.shape[-2]:
+                mixings.append(mixing := rule.mix(rows, context))
+                rows, context = mixing.apply(rows), mixing.follow(context)
+        if not rows.shape[-2]:
+            return Decision(None, rows.new_zeros(n, dtype=torch.bool), context.pending)
+        last = self.rules[-1]
+        aggregate = last.reduce(rows, context) if isinstance(last, Reducer) else mean(rows)
+        kept = None
+        if any(isinstance(mixing, Select) for mixing in mixings[screened:]):
+            influence = torch.eye(n, device=rows.device)
+            for mixing in mixings:
+                influence = mixing.apply(influence)
+            kept = influence.any(0)
+        return Decision(aggregate, kept, context.pending)

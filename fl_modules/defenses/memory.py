@@ -1,0 +1,37 @@
+"""Average of Gradients (Chen et al., FL-AAAI-22)."""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+from pydantic import Field
+from torch import Tensor
+
+from ..context import Context
+from ..means import RunningMeans
+from .base import Mixer, Mixing
+from .registry import DEFENSES
+
+
+@DEFENSES.register("ag")
+@dataclass
+class AverageOfGradients(Mixer):
+    """Lets any mixer decide from each client's mean upload, and applies that to this round's uploads.
+
+    The mean is over the rounds that the client attended, rejected ones included (eq. 11).
+    A `decay` makes it an exponential average.
+    """
+
+    defense: Mixer
+    decay: Annotated[float, Field(ge=0, lt=1)] | None = None
+
+    def __post_init__(self) -> None:
+        self.means = RunningMeans(self.decay)
+        self.knows_attackers = self.defense.knows_attackers
+
+    def mix(self, rows: Tensor, context: Context) -> Mixing:
+        means = self.means.including(rows, context.ids)
+        context.defer(lambda: self.means.store(means, context.ids))
+        return self.defense.mix(means, context)
+
+    def guaranteed(self, n: int, f: int) -> bool:
+        return self.defense.guaranteed(n, f)

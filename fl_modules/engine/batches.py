@@ -1,0 +1,80 @@
+"""Examples that live on the device, and the order in which a job visits them."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .noise import hashes
+
+
+class Examples:
+    """Inputs `[N, ...]` and labels `[N]`. Images are `[N, C, H, W]`, stored with channels last."""
+
+    def __init__(self, inputs: Tensor | np.ndarray, labels: Tensor | np.ndarray, device: str = "cpu") -> None:
+        inputs = torch.as_tensor(inputs)
+        self._images = inputs.dim() == 4
+        self._rows = (inputs.movedim(1, -1) if self._images else inputs).contiguous().to(device)
+        self.labels = torch.as_tensor(labels).to(device)
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    @property
+    def inputs(self) -> Tensor:
+        return self._rows.movedim(-1, 1) if self._images else self._rows
+
+    def gather(self, index: Tensor) -> tuple[Tensor, Tensor]:
+        rows = self._rows.index_select(0, index.flatten()).unflatten(0, index.shape)
+        return rows.movedim(-1, -3) if self._images else rows, self.labels[index]
+
+
+@dataclass(frozen=True)
+class Batch:
+    """One minibatch for each of K jobs."""
+
+    inputs: Tensor
+    labels: Tensor
+    shares: Tensor
+    """Each example's weight in its job's loss `[K, B]`: 1 / size, and 0 for padding."""
+    keys: Tensor
+    """The step's random key for each job `[K]`."""
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def __getitem__(self, jobs: slice | Tensor) -> "Batch":
+        return Batch(self.inputs[jobs], self.labels[jobs], self.shares[jobs], self.keys[jobs])
+
+    def poisoned(self, poison: Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]) -> "Batch":
+        inputs, labels = zip(*map(poison, self.inputs, self.labels), strict=True)
+        return replace(self, inputs=torch.stack(inputs), labels=torch.stack(labels))
+
+
+def pad(examples: list[np.ndarray], width: int, device: torch.device) -> tuple[Tensor, Tensor]:
+    """Index lists as one table `[K, width]`, and a mask of its real entries."""
+    table = np.stack([np.resize(indices, width) for indices in examples])
+    real = np.arange(width) < np.array([len(indices) for indices in examples])[:, None]
+    return torch.from_numpy(table).to(device), torch.from_numpy(real).to(device)
+
+
+def minibatches(
+    data: Examples, examples: list[np.ndarray], keys: Tensor, epochs: int, size: int, width: int
+) -> Iterator[Batch]:
+    """Each epoch visits a job's examples once, in a new order. Padding, up to `width`, comes last."""
+    table, real = pad(examples, width, keys.device)
+    shares = [part / part.sum(1, keepdim=True) for part in real.to(data.inputs.dtype).split(size, 1)]
+    epoch_keys = hashes(keys, 0, epochs).T
+    orders = hashes(epoch_keys, 0, width).masked_fill(~real, 2**63 - 1).argsort(stable=True)
+    step_keys = hashes(epoch_keys, 1, len(shares)).mT.contiguous()
+    for order, steps in zip(orders, step_keys, strict=True):
+        for index, share, key in zip(table.gather(1, order).split(size, 1), shares, steps, strict=True):
+            yield Batch(*data.gather(index), share, key)
+
+
+def whole_batches(data: Examples, examples: list[np.ndarray], keys: Tensor) -> Batch:
+    """Each job's examples as a single batch, padded to the longest."""
+    table, real = pad(examples, max(map(len, examples)), keys.device)
+    return Batch(*data.gather(table), real.to(data.inputs.dtype) / real.sum(1, keepdim=True), keys)

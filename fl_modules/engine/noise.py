@@ -1,0 +1,52 @@
+"""Shuffles and dropout masks computed from a job's key, the same on any device and in any stack."""
+
+from collections.abc import Callable
+from math import prod
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+# SplitMix64's multipliers, as signed 64-bit integers.
+_STEP, _MIX_1, _MIX_2 = (c - 2**64 for c in (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB))
+_CHANNEL_DROPOUTS = ("dropout1d", "dropout2d", "dropout3d")
+
+
+def hashes(keys: Tensor, stream: int, count: int) -> Tensor:
+    """Uniform 64-bit integers `[*keys.shape, count]`. A larger count extends the same sequence."""
+    counters = torch.arange(stream << 32, (stream << 32) + count, device=keys.device)
+    z = keys[..., None] + counters * _STEP
+    z = (z ^ (z >> 30)) * _MIX_1
+    return (z ^ (z >> 27)) * _MIX_2
+
+
+def dropout_mask(keys: Tensor, layer: int, shape: tuple[int, ...], p: float, dtype: torch.dtype) -> Tensor:
+    """Factors `[*keys.shape, *shape]`: 0 with probability p, and otherwise 1 / (1 − p)."""
+    kept = hashes(keys, layer + 1, prod(shape)) >= min(int(p * 2**64), 2**64 - 1) - 2**63
+    return kept.view(*keys.shape, *shape).to(dtype) * (1 / (1 - p) if p < 1 else 0)
+
+
+class KeyedDropout(TorchFunctionMode):
+    """Makes a module's own dropout calls draw from a key instead of torch's global generator."""
+
+    def __init__(self, key: Tensor) -> None:
+        super().__init__()
+        self.key = key
+        self.layer = 0
+
+    def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        by_channel = func.__name__ in _CHANNEL_DROPOUTS
+        if (by_channel or func.__name__ == "dropout") and kwargs.get("training"):
+            x = args[0]
+            shape = (*x.shape[:2], *[1] * (x.dim() - 2)) if by_channel else x.shape
+            self.layer += 1
+            return x * dropout_mask(self.key, self.layer - 1, shape, kwargs["p"], x.dtype)
+        return func(*args, **kwargs)
+
+
+def seed_torch(key: int, device: torch.device) -> None:
+    """Ties whatever else a module draws to the key. `torch.manual_seed` would visit every device."""
+    on_gpu = device.type == "cuda"
+    (torch.cuda.default_generators[device.index] if on_gpu else torch.default_generator).manual_seed(key)

@@ -1,0 +1,28 @@
+"""The plain loop: one client, the module itself and torch's own SGD. It is the oracle for every path."""
+
+from copy import deepcopy
+
+import torch
+from torch import Tensor, nn
+
+from .batches import Examples
+from .network import example_losses, flatten_weights
+from .noise import KeyedDropout, seed_torch
+from .training import Job
+
+
+def train_one(module: nn.Module, data: Examples, job: Job) -> Tensor:
+    module = deepcopy(module).to(job.weights.device).train()
+    trained = [p for p in module.parameters() if p.requires_grad]
+    nn.utils.vector_to_parameters(job.weights.clone(), trained)
+    optimizer = torch.optim.SGD(trained, lr=job.recipe.lr, momentum=job.recipe.momentum)
+    for batch in job.batches(data):
+        optimizer.zero_grad()
+        seed_torch(int(batch.keys[0]), job.weights.device)
+        with KeyedDropout(batch.keys[0]):
+            logits = module(batch.inputs[0].contiguous())
+        example_losses(logits.T[None], batch.labels).mean().backward()
+        if job.recipe.one_gradient:
+            return torch.cat([(torch.zeros_like(p) if p.grad is None else p.grad).flatten() for p in trained])
+        optimizer.step()
+    return job.weights - flatten_weights(module)

@@ -1,0 +1,220 @@
+"""Everything that defines one run, with ranges and defaults.
+
+No result is computed here: a run is identified by the values, not by this file.
+"""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, ClassVar, Literal, Self, get_args, get_origin
+
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    PlainValidator,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
+
+from .attacks import ATTACKS
+from .data import DATASETS, PARTITIONS
+from .data.participation import share_of
+from .defenses import DEFENSES
+from .errors import InputError, explain, unknown
+from .models import MODELS
+from .registry import Choice, Registry
+
+MOST_CLIENTS = 1_000_000
+MOST_ROUNDS = 1_000_000
+
+
+def _named(registry: Registry) -> Any:
+    return PlainValidator(registry.choose)
+
+
+def _assumed(value: Any) -> Any:
+    if value in ("expected", "actual") or (type(value) is int and value >= 0):
+        return value
+    raise InputError(f"{value!r} is not 'expected', 'actual' or a whole number from 0")
+
+
+def _field(default: Any, description: str, **limits: Any) -> Any:
+    return Field(default, description=description, **limits)
+
+
+_SPEC = PlainSerializer(lambda choice: choice.spec())
+_ROBUST = {"chain": ["nnm", "trimmed_mean"]}
+_BY_DATASET = None  # `defaults` fills it in
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, validate_default=True)
+
+    algorithm: str
+    defense: Annotated[Choice, _named(DEFENSES), _SPEC] = _field(_ROBUST, "The aggregation rule.")
+    attack: Annotated[Choice, _named(ATTACKS), _SPEC] = _field("sign_flip", "What the attackers upload.")
+    byzantine: int = _field(0, "How many of the clients attack.", ge=0)
+    seed: int = _field(0, "Decides the partition, the attackers, the cohorts and all training noise.", ge=0)
+    clients: int = _field(20, "All clients, attackers included.", ge=1, le=MOST_CLIENTS)
+    f: Annotated[int | str, PlainValidator(_assumed)] = _field(
+        "expected",
+        "The attackers that the defense allows for: `expected` a round, the `actual` count, or a number.",
+    )
+    validation: float = _field(
+        0.0,
+        "If not 0, this share of the training data is held out and scored instead of the test data.",
+        ge=0,
+        lt=1,
+    )
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _as_typed(cls, value: Any, info: ValidationInfo) -> Any:
+        if isinstance(value, bool):
+            raise InputError(f"{str(value).lower()} is not a value that it takes")
+        annotation = cls.model_fields[str(info.field_name)].annotation
+        if get_origin(annotation) is not Literal:
+            return value
+        if str(value).lower() not in get_args(annotation):
+            raise unknown("value", value, get_args(annotation))
+        return str(value).lower()
+
+    @model_validator(mode="after")
+    def _attackers_fit(self) -> Self:
+        if self.byzantine > self.clients:
+            raise InputError(f"byzantine: {self.byzantine} is more than the {self.clients} clients")
+        return self
+
+    @classmethod
+    def keys(cls) -> list[str]:
+        return [field.alias or name for name, field in cls.model_fields.items()]
+
+    def values(self) -> dict[str, Any]:
+        """By their names in `params.yaml`, with components as choices."""
+        return dict(zip(self.keys(), (getattr(self, name) for name in type(self).model_fields), strict=True))
+
+
+class Learning(Settings):
+    defaults: ClassVar[Mapping[str, Mapping[str, Any]]]
+    """By the dataset's kind."""
+
+    dataset: Annotated[Choice, _named(DATASETS), _SPEC] = _field("mnist", "A built-in name, or one under `datasets`.")
+    model: Annotated[Choice, _named(MODELS), _SPEC] = _field(_BY_DATASET, "The architecture.")
+    partition: Annotated[Choice, _named(PARTITIONS), _SPEC] = _field("iid", "How clients get their examples.")
+    samples: int | None = _field(None, "Examples for each client; `null` shares out all of them.", ge=1)
+    rounds: int = _field(_BY_DATASET, "Rounds of training.", ge=1, le=MOST_ROUNDS)
+    lr: float = _field(0.1, "The clients' learning rate.", gt=0)
+    precision: Literal["auto", "fp32", "bf16"] = _field(
+        "auto", "Of training's products. `auto` is `bf16` on a GPU that has it, and otherwise `fp32`."
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _fill_by_dataset(cls, written: dict[str, Any]) -> dict[str, Any]:
+        try:
+            source = DATASETS.choose(written.get("dataset", cls.model_fields["dataset"].default))
+        except InputError:
+            return {**cls.defaults["table"], **written}  # the field's own check names the fault
+        return {**cls.defaults[getattr(source.factory, "kind", "table")], **written, "dataset": source}
+
+
+class Federated(Learning):
+    """One global model, trained by a sample of the clients in each round."""
+
+    defaults = {
+        "grey": {"model": "cnn", "rounds": 100},
+        "colour": {"model": "cnn", "rounds": 200},
+        "tiny": {"model": "mlp", "rounds": 100},
+        "table": {"model": "mlp", "rounds": 100},
+    }
+
+    algorithm: Literal["federated"] = "federated"
+    defense: Annotated[Choice, _named(DEFENSES), _SPEC] = _field("none", "The aggregation rule.")
+    attack: Annotated[Choice, _named(ATTACKS), _SPEC] = _field("none", "What the attackers upload.")
+    clients: int = _field(100, "All clients, attackers included.", ge=1, le=MOST_CLIENTS)
+    participation: float = _field(0.1, "The share of the clients in each round (α), from 0 to 1.", gt=0, le=1)
+    sampling: Literal["uniform", "stratified"] = _field(
+        "uniform", "`uniform` draws any clients; `stratified` draws exactly the expected number of attackers."
+    )
+    local_epochs: int = _field(5, "Passes over a client's examples in a round.", ge=1, le=10_000)
+    batch_size: int = _field(64, "Examples in a minibatch; an epoch's last may be smaller.", ge=1)
+    momentum: float = _field(0.5, "SGD's momentum, which restarts in each round.", ge=0, lt=1)
+    upload: Literal["update", "gradient"] = _field(
+        "update", "`update` is global minus local weights after training; `gradient` is one minibatch's."
+    )
+    server_lr: float | None = _field(
+        None, "Scales the aggregate. `null` is 1 for updates and `lr` for gradients.", gt=0
+    )
+    attack_on: Literal["updates", "weights"] = _field(
+        "updates", "With `weights`, clients upload their weights, and attacks and defenses work on those."
+    )
+    client_momentum: float = _field(0.0, "Clients upload an exponential average of their updates.", ge=0, lt=1)
+    server_samples: int = _field(0, "Clean examples that the server holds, for rules that need them.", ge=0)
+
+    @model_validator(mode="after")
+    def _someone_takes_part(self) -> Self:
+        if not share_of(self.clients, self.participation):
+            raise InputError(f"participation: {self.participation} of {self.clients} clients is nobody")
+        return self
+
+
+class Interpolated(Settings):
+    lambda_: float = _field(0.5, "The weight of the aggregate against the client's own.", alias="lambda", ge=0, le=1)
+
+    @model_validator(mode="after")
+    def _honest_majority(self) -> Self:
+        for key, value in (("byzantine", self.byzantine), ("f", self.f)):
+            if isinstance(value, int) and 2 * value >= self.clients:
+                raise InputError(f"{key}: {value} must be less than half of the {self.clients} clients")
+        return self
+
+
+class Personalized(Interpolated, Learning):
+    """A model for each honest client, trained on full batches."""
+
+    defaults = {
+        "grey": {"model": "cnn_poster", "rounds": 100, "lr": 0.05, "samples": 64},
+        "colour": {"model": "cnn_poster", "rounds": 100, "lr": 0.05, "samples": 64},
+        "tiny": {"model": "logistic", "rounds": 100, "samples": 48},
+        "table": {"model": "logistic", "rounds": 500, "samples": 48},
+    }
+
+    algorithm: Literal["personalized"] = "personalized"
+    partition: Annotated[Choice, _named(PARTITIONS), _SPEC] = _field("dirichlet", "How clients get their examples.")
+    weight_decay: float = _field(0.0, "Adds this times half the squared norm to every client's loss.", ge=0)
+    radius: float | None = _field(None, "Projects the weights onto the ball of this radius.", gt=0)
+    test_samples: int = _field(500, "The size of each client's test or validation set.", ge=1, le=100_000)
+    evaluations: int = _field(10, "How often accuracy is taken, at even steps that end with the last.", ge=1)
+
+
+class MeanEstimation(Interpolated):
+    """Each client estimates its own mean, with the help of the others' sample means."""
+
+    algorithm: Literal["mean_estimation"] = "mean_estimation"
+    clients: int = _field(600, "All clients, attackers included.", ge=1, le=MOST_CLIENTS)
+    samples: int = _field(20, "Samples for each client.", ge=1)
+    sigma: float = _field(15.0, "The deviation of a sample from its client's mean.", ge=0)
+    sigma_h: float = _field(2.0, "The deviation of the clients' means.", ge=0)
+    centre: float = _field(10.0, "What the clients' means are drawn around.")
+
+
+ALGORITHMS: dict[str, type[Settings]] = {
+    "federated": Federated,
+    "personalized": Personalized,
+    "mean_estimation": MeanEstimation,
+}
+
+
+def parse_settings(written: Mapping[str, Any]) -> Settings:
+    """An error's message starts with the key at fault."""
+    name = str(written.get("algorithm", "federated")).lower()
+    if name not in ALGORITHMS:
+        raise InputError(f"algorithm: {unknown('algorithm', name, ALGORITHMS)}")
+    for key in written.keys() - ALGORITHMS[name].keys():
+        raise InputError(f"{key}: {unknown(f'{name} setting', key, ALGORITHMS[name].keys())}")
+    try:
+        return ALGORITHMS[name].model_validate(dict(written))
+    except ValidationError as error:
+        raise explain(error) from None

@@ -1,0 +1,147 @@
+# A list is an axis of the grid. Whatever is left out takes the paper's value: see docs/settings.md.
+
+# The studies that `dvc repro` regenerates.
+run: [quick, quick_personalized, quick_means, quick_lambda, quick_epsilon]
+
+datasets:
+  cifar10_jpeg: {path: cifar10-jpeg}    # an image folder in the data folder
+
+substitute:
+  cifar10: cifar10                      # cifar10_jpeg reads that copy instead, and labels the results so
+
+studies:
+  # Small studies on scikit-learn's digits, which need no download.
+  quick:
+    dataset: digits
+    defense: [none, multikrum, ag_multikrum, auror, ag_auror, ideal]
+    attack: [lie, fe]
+    byzantine: [10, 20, 30]
+    seed: [0, 1, 2]
+    rounds: 50
+
+  quick_personalized:
+    algorithm: personalized
+    dataset: digits
+    clients: 10
+    byzantine: [0, 3]
+    samples: 32
+    partition: {name: dirichlet, concentration: 0.5}
+    lambda: [0, 0.25, 0.5, 0.75, 1]
+    weight_decay: 0.3
+    seed: [0, 1, 2]
+
+  quick_means:
+    algorithm: mean_estimation
+    clients: 200
+    lambda: [0, 0.2, 0.4, 0.6, 0.8, 1]
+    seed: [0, 1, 2]
+    cases:
+      - sigma_h: [1, 2, 4]
+      - byzantine: [0, 40, 80]
+
+  quick_lambda:
+    algorithm: personalized
+    dataset: digits
+    clients: 10
+    byzantine: 3
+    samples: 32
+    partition: {name: dirichlet, concentration: 0.5}
+    seed: [0, 1, 2]
+    tune: {best: {lambda: [0, 1]}, trials: 12, seeds: [100, 101]}
+
+  quick_epsilon:
+    dataset: digits
+    defense: ag_multikrum
+    attack: lie
+    byzantine: 30
+    rounds: 50
+    seed: [0, 1, 2]
+    tune: {worst: {epsilon: [0, 5]}, trials: 12, seeds: [100, 101]}
+
+  # Average of Gradients: Table 1 and Figures 1-3.
+  ag:
+    dataset: [mnist, fashion_mnist, cifar10]
+    defense: [none, multikrum, ag_multikrum, auror, ag_auror]
+    attack: [lie, fe]
+    byzantine: [10, 20, 30]
+    seed: [0, 1, 2, 3, 4]
+
+  # Its Tables 2 and 3.
+  ag_rates:
+    dataset: cifar10
+    defense: [multikrum, ag_multikrum]
+    attack: lie
+    byzantine: 30
+    participation: [0.05, 0.1, 0.2, 0.3, 0.4, 0.5]
+    seed: [0, 1, 2, 3, 4]
+
+  # One cell of `ag`, small enough for a CPU.
+  ag_mnist_lie:
+    dataset: mnist
+    defense: [multikrum, ag_multikrum]
+    attack: lie
+    byzantine: 30
+    seed: [0, 1, 2, 3, 4]
+
+  # Interpolated personalization.
+  means:
+    algorithm: mean_estimation
+    byzantine: 100
+    lambda: [0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1]
+    seed: [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19]
+    cases:
+      - sigma_h: [0, 1, 2, 3, 4]
+      - sigma: [1, 6, 11, 15, 21, 26, 31]
+      - {byzantine: [0, 50, 100, 150, 200, 250], attack: [sign_flip, lie]}
+
+  phishing:
+    algorithm: personalized
+    dataset: phishing
+    byzantine: [0, 3, 6, 9]
+    samples: [16, 48, 128]
+    partition: {name: dirichlet, concentration: [3, 10, 100]}
+    lambda: [0, 0.2, 0.4, 0.6, 0.8, 1]
+    seed: [0, 1, 2, 3, 4]
+
+  # Weight decay makes the problem strongly convex, as the convergence theorem needs.
+  phishing_convex:
+    algorithm: personalized
+    dataset: phishing
+    byzantine: 6
+    partition: {name: dirichlet, concentration: [0.3, 3, 100]}
+    lambda: [0, 0.2, 0.4, 0.6, 0.8, 1]
+    weight_decay: 0.05
+    lr: 1
+    rounds: 200
+    seed: [0, 1, 2, 3, 4]
+
+  mnist_personalized:
+    algorithm: personalized
+    dataset: [mnist, mnist_binary]
+    byzantine: [0, 3, 6, 9]
+    lambda: [0, 0.2, 0.4, 0.6, 0.8, 1]
+    seed: [0, 1, 2, 3, 4]
+
+  # Searches. Each is scored on test data with the study's seeds.
+  best_lambda:
+    algorithm: personalized
+    dataset: phishing
+    byzantine: [0, 3, 6, 9]
+    seed: [0, 1, 2, 3, 4]
+    tune: {best: {lambda: [0, 1]}}
+
+  worst_epsilon:
+    dataset: cifar10
+    defense: [multikrum, ag_multikrum, auror, ag_auror]
+    attack: [lie, fe]
+    byzantine: 30
+    seed: [0, 1, 2, 3, 4]
+    tune: {worst: {epsilon: [0, 10]}, trials: 18, seeds: [1000, 1001]}
+
+  robust_lambda:
+    algorithm: personalized
+    dataset: phishing
+    attack: lie
+    byzantine: 6
+    seed: [0, 1, 2, 3, 4]
+    tune: {best: {lambda: [0, 1]}, worst: {epsilon: [-5, 5]}, trials: 12}

@@ -1,0 +1,11 @@
+"""Where stacks are trained."""
+
+from ..config import Params
+from ..devices import worker_devices
+from .local import LocalWorker
+from .task import Worker
+
+
+def make_workers(params: Params) -> list[Worker]:
+    """A worker's process starts with its first call."""
+    return [LocalWorker(device) for device in worker_devices(params)]

@@ -1,0 +1,60 @@
+"""What is sent to a worker, and the small interface that every kind of worker has."""
+
+import traceback
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, Protocol
+
+Action = Literal["stack_limit", "train_stack"]
+
+
+@dataclass(frozen=True)
+class Task:
+    """Runs that share an algorithm, a dataset, a model and a precision."""
+
+    settings: list[dict[str, Any]]
+    data_folder: Path
+    data_digest: str
+    checkpoints: Sequence[Path] = ()
+    checkpoint_seconds: float = 50
+    progress_file: Path | None = None
+
+
+@dataclass(frozen=True)
+class Failure:
+    """An exception as text, since a user's own may not survive pickling."""
+
+    message: str
+    out_of_memory: bool = False
+
+
+class WorkerLostError(Exception):
+    """The worker's process died. The next call starts another."""
+
+
+class Worker(Protocol):
+    def call(self, action: Action, task: Task) -> Any:
+        """Blocks until the function of that name in `byzlab.worker` has returned, or gives a `Failure`."""
+
+    def close(self) -> None:
+        """Stops at once, whatever is running."""
+
+
+def perform(action: Action, task: Task, device: str) -> Any:
+    """The entry point inside a worker."""
+    import torch
+
+    from fl_modules.errors import InputError
+
+    from .. import worker
+
+    try:
+        worker.prepare(device)
+        return getattr(worker, action)(task, device)
+    except (InputError, OSError) as error:
+        return Failure(str(error))
+    except Exception as error:
+        frames = [frame for frame in traceback.extract_tb(error.__traceback__) if "lightning" not in frame.filename]
+        text = "".join([*traceback.format_list(frames[-4:]), *traceback.format_exception_only(error)])
+        return Failure(text.rstrip(), isinstance(error, torch.OutOfMemoryError | MemoryError))

@@ -1,0 +1,34 @@
+"""Finds the settings that tell a study's runs apart, and names the runs by them."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+Row = Mapping[str, Any]
+_FIRST = ("algorithm", "dataset", "attack", "byzantine", "defense")
+_BARE = ("algorithm", "dataset", "defense", "attack", "model", "partition")
+
+
+def axes(rows: Sequence[Row]) -> list[str]:
+    """Those that vary, seed aside, without any that merely follow others, as `rounds` follows the dataset."""
+    settings = dict.fromkeys([*_FIRST, *(name for row in rows for name in row if "." not in name)])
+    found: list[str] = []
+    cells: list[tuple[Any, ...]] = [()] * len(rows)
+    for name in settings:
+        finer = [(*cell, row.get(name)) for cell, row in zip(cells, rows, strict=True)]
+        if name != "seed" and len(set(finer)) > len(set(cells)):
+            found, cells = [*found, name], finer
+    return found
+
+
+def show(value: Any) -> str:
+    return "null" if value is None else f"{value:.10g}" if isinstance(value, float) else str(value)
+
+
+def describe(row: Row, settings: Sequence[str]) -> str:
+    parts = [show(row[n]) if n in _BARE else f"{n}={show(row[n])}" for n in settings if n in row]
+    return ", ".join(parts)
+
+
+def names(rows: Sequence[Row]) -> list[str]:
+    shown = list(dict.fromkeys(["dataset", "defense", "attack", "byzantine", *axes(rows), "seed"]))
+    return [describe(row, shown) for row in rows]

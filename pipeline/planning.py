@@ -1,0 +1,155 @@
+"""Resolves and checks each run's settings, and gives it the key under which it is stored."""
+
+import hashlib
+import json
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from difflib import get_close_matches
+from functools import cached_property
+from typing import Any
+
+import torch
+
+from fl_modules.algorithms.exchange import assumed_attackers, make_exchange
+from fl_modules.context import Context
+from fl_modules.data import DATASETS, format_of
+from fl_modules.data.participation import share_of
+from fl_modules.errors import InputError, unknown
+from fl_modules.registry import Choice
+from fl_modules.settings import Learning, Settings, parse_settings
+
+from .code import Code, Symbol, own_symbol, symbol
+from .devices import device_kind
+from .grid import Point
+from .project import Project
+
+_REHEARSED_UP_TO = 2000  # clients a round; beyond it a rehearsal would take as long as a round
+
+
+def digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:24]
+
+
+@dataclass(frozen=True)
+class Planned:
+    settings: Settings
+    basis: dict[str, str]
+    """What the result depends on besides the settings: the data, the code and the numerics."""
+    guaranteed: bool
+
+    @cached_property
+    def values(self) -> dict[str, Any]:
+        """Without labels, so that renaming a component retrains nothing."""
+        return {k: v.spec(labelled=False) if isinstance(v, Choice) else v for k, v in self.settings.values().items()}
+
+    @cached_property
+    def key(self) -> str:
+        return digest([self.values, self.basis])
+
+    @cached_property
+    def row(self) -> dict[str, Any]:
+        """The settings as a table shows them: components by label, and then their options."""
+        values = self.settings.values()
+        options = {k: v for key, value in values.items() for k, v in _options(key, value)}
+        return {key: value.label if isinstance(value, Choice) else value for key, value in values.items()} | options
+
+
+def _options(prefix: str, choice: Any) -> Iterator[tuple[str, Any]]:
+    for name, value in choice.options.items() if isinstance(choice, Choice) else ():
+        parts = [item for item in (value if isinstance(value, list) else [value]) if isinstance(item, Choice)]
+        for part in parts:
+            yield from _options(f"{prefix}.{part.name}", part)
+        if not parts:
+            yield f"{prefix}.{name}", json.dumps(value) if isinstance(value, list | dict) else value
+
+
+def components(settings: Settings) -> list[Choice]:
+    return [part for value in settings.values().values() if isinstance(value, Choice) for part in value.walk()]
+
+
+def code_roots(settings: Settings) -> list[Symbol]:
+    loop = [f"fl_modules.algorithms.{module}" for module in (settings.algorithm, "fitting")]
+    return [*map(own_symbol, loop), *(symbol(choice.factory) for choice in components(settings))]
+
+
+class Planner:
+    """It reads code and data once, so use a new one after they may have changed."""
+
+    def __init__(self, project: Project) -> None:
+        self.project = project
+        self.code = Code([project.root])
+        self._known: dict[str, Any] = {}
+        with project.document.blame():
+            self.numerics = f"{device_kind(project.params)}, torch {'.'.join(torch.__version__.split('.')[:2])}"
+
+    def settings(self, point: Point) -> Settings:
+        with self.project.document.blame(*point.place, fallback=point.place[:2]):
+            written = dict(point.written)
+            if str(written.get("algorithm")).lower() != "mean_estimation" or "dataset" in written:
+                written["dataset"] = self._dataset(written.get("dataset", "mnist"))
+            settings = parse_settings(written)
+            self._guaranteed(settings)
+            return settings
+
+    def plan(self, points: Iterable[Point]) -> list[Planned]:
+        """Checks every run before it touches any data."""
+        return [self.keyed(settings) for settings in [self.settings(point) for point in points]]
+
+    def keyed(self, settings: Settings) -> Planned:
+        names = repr([settings.algorithm, *(choice.name for choice in components(settings))])
+        code = self._once(f"code {names}", lambda: self.code.digest(code_roots(settings)))
+        basis = {"code": code, "numerics": self.numerics}
+        if isinstance(settings, Learning):
+            source = settings.dataset
+            basis["data"] = self._once(f"data {source.spec()}", lambda: source.build().digest(self.project.data)[:16])
+        return Planned(settings, basis, self._guaranteed(settings))
+
+    def _once(self, name: str, compute: Any) -> Any:
+        if name not in self._known:
+            self._known[name] = compute()
+        return self._known[name]
+
+    def _dataset(self, spec: Any) -> Any:
+        """Follows `substitute` and `datasets`. A file's format is that of its suffix, unless it is named."""
+        params = self.project.params
+        if isinstance(spec, str):
+            name = params.substitute.get(spec.lower(), spec)
+            nearly = get_close_matches(name, params.datasets, n=1, cutoff=0.8)
+            if nearly and name not in params.datasets and name.lower() not in DATASETS.names():
+                raise InputError(f"dataset: {unknown('dataset', name, [*params.datasets, *DATASETS.names()])}")
+            spec = {"label": name, **params.datasets[name]} if name in params.datasets else name
+        if isinstance(spec, Mapping) and "name" not in spec and "path" in spec:
+            return {"name": format_of(str(spec["path"])), **spec}
+        return spec
+
+    def _guaranteed(self, settings: Settings) -> bool:
+        n, f = share_of(settings.clients, getattr(settings, "participation", 1)), assumed_attackers(settings)
+        served = bool(getattr(settings, "server_samples", 0))
+        name = f"defense {settings.defense.spec()} {n} {f} {served}"
+        return self._once(name, lambda: _rehearse(settings, n, f, served))
+
+
+def _rehearse(settings: Settings, n: int, f: int, served: bool) -> bool:
+    """Refuses a rule that cannot be computed at this n and f. Returns whether its guarantee holds."""
+    try:
+        defense = make_exchange(settings).defense
+        if n <= _REHEARSED_UP_TO:
+            rows = torch.randn(n + 1, 8, generator=torch.Generator().manual_seed(0))
+            server = rows[n] if served else None
+            context = Context(f, tuple(range(n)), 0, 0, rows[n], server, torch.ones(n, dtype=torch.bool))
+            defense.decide(rows[:n], context)
+    except InputError as error:
+        raise InputError(f"defense: {error}") from None
+    return defense.guaranteed(n, f)
+
+
+def distinct(runs: Iterable[Planned]) -> list[Planned]:
+    """Cases may overlap, as sweeps through one centre do."""
+    found: dict[str, Planned] = {}
+    shown: dict[str, str] = {}
+    for run in runs:
+        found.setdefault(run.key, run)
+        labels = repr([value for name, value in run.row.items() if "." not in name])
+        if shown.setdefault(labels, run.key) != run.key:
+            raise InputError(f"two different components share a label in {labels}")
+    return list(found.values())

@@ -1,0 +1,32 @@
+"""Makes sure that no process trains on after the one that started it is gone."""
+
+import os
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable
+
+import psutil
+
+
+def exit_with(pid: int, leave: Callable[[], object]) -> None:
+    def watch() -> None:
+        try:
+            process = psutil.Process(pid)
+            while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+                time.sleep(0.2)
+        except psutil.NoSuchProcess:
+            pass
+        leave()
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
+def stop_cleanly() -> None:
+    """SIGTERM unwinds like Ctrl-C. So does the death of DVC, which does not pass signals on to a stage."""
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
+    if "DVC_STAGE" in os.environ and (parent := psutil.Process().parent()):
+        # DVC runs the command in a shell, which may or may not have stayed between us.
+        dvc = parent.ppid() if any("byzlab stage" in word for word in parent.cmdline()) else parent.pid
+        exit_with(dvc, lambda: os.kill(os.getpid(), signal.SIGTERM))

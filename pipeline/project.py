@@ -1,0 +1,115 @@
+"""A folder with a `params.yaml`, and where everything goes in it."""
+
+import os
+import subprocess
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from fl_modules.errors import InputError, unknown
+
+from .config import Document, Params
+from .store import Store
+
+_TEMPORARY_COPY = f"{os.sep}{Path('.dvc', 'tmp', 'exps')}{os.sep}"
+
+
+def say(message: str) -> None:
+    print(message, file=sys.stderr, flush=True)
+
+
+@dataclass(frozen=True)
+class Project:
+    root: Path
+    document: Document
+    params: Params
+
+    @classmethod
+    def open(cls, studies: Mapping[str, Any] | None = None, **overrides: Any) -> "Project":
+        """The current folder. With `studies` given, `params.yaml` is optional."""
+        root = Path.cwd()
+        file = root / "params.yaml"
+        document = Document.read(file) if studies is None or file.exists() else Document()
+        written = document.data() or {}
+        if not isinstance(written, dict):
+            raise InputError(f"{document.name} must be a mapping with the keys 'run' and 'studies'")
+        if studies is not None:
+            written = {"run": [], **written, "studies": {**written.get("studies", {}), **studies}}
+            document = Document(name="settings")
+        with document.blame():
+            return cls(root, document, Params.parse({**written, **overrides}))
+
+    def study(self, name: str) -> dict[str, Any]:
+        if name not in self.params.studies:
+            raise unknown("study", name, self.params.studies)
+        return self.params.studies[name]
+
+    @property
+    def home(self) -> Path:
+        """The real project folder, even inside the throw-away copy of `dvc exp run --temp`."""
+        return Path(str(self.root).split(_TEMPORARY_COPY)[0])
+
+    @property
+    def data(self) -> Path:
+        return self.home / Path(os.environ.get("BYZLAB_DATA") or "data").expanduser()
+
+    @property
+    def private(self) -> Path:
+        return self.home / ".byzlab"
+
+    @property
+    def store(self) -> Store:
+        return Store(self.private / "store")
+
+    def checkpoint(self, key: str) -> Path:
+        return self.private / "checkpoints" / f"{key}.pt"
+
+    def results(self, study: str) -> Path:
+        return self.root / "results" / study
+
+    def export(self, study: str) -> Path:
+        return self.results(study) / "runs.jsonl"
+
+    def searches(self, study: str) -> Path:
+        return self.results(study) / "searches.json"
+
+    def reports(self, study: str) -> Path:
+        return self.root / "reports" / study
+
+    @cached_property
+    def commit(self) -> str | None:
+        try:
+            return self.git("rev-parse", "--verify", "HEAD").strip()
+        except InputError:
+            return None
+
+    def git(self, *arguments: str) -> str:
+        try:
+            done = subprocess.run(["git", *arguments], cwd=self.root, capture_output=True, encoding="utf-8")
+        except FileNotFoundError:
+            raise InputError("git is not installed") from None
+        if done.returncode:
+            raise InputError(f"git {arguments[0]}: {done.stderr.strip()}")
+        return done.stdout
+
+    @contextmanager
+    def turn(self) -> Iterator[None]:
+        """One process at a time trains and writes. Another waits, and then finds the runs stored."""
+        self.private.mkdir(exist_ok=True)
+        lock = FileLock(self.private / "lock", is_singleton=True)
+        try:
+            lock.acquire(blocking=False)
+        except Timeout:
+            say(f"Another byzlab is working in {self.home}; waiting for it to finish.")
+            lock.acquire()
+        try:
+            (self.private / ".gitignore").write_text("*\n")
+            yield
+        finally:
+            lock.release()

@@ -1,0 +1,1 @@
+"""Tables and figures, for whichever settings a study varies."""

@@ -1,0 +1,87 @@
+"""Writes tables as CSV, Markdown and LaTeX, in which users' text stays text."""
+
+import csv
+import io
+import re
+import shutil
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from fl_modules.files import write_atomically
+
+_LATEX = {
+    **{symbol: f"\\{symbol}" for symbol in "&%$#_{}"},
+    **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"},
+    **{"<": "$<$", ">": "$>$", "|": "$|$", "[": "{[}", "]": "{]}", "*": "{*}"},
+    **{"±": r"$\pm$", "†": r"$\dagger$", "‡": r"$\ddagger$", "−": "$-$", "²": "$^2$"},
+    **{"α": r"$\alpha$", "ε": r"$\varepsilon$", "λ": r"$\lambda$", "σ": r"$\sigma$"},
+}
+
+
+@contextmanager
+def fresh(folder: Path) -> Iterator[Path]:
+    """A draft that replaces the folder once it is complete, so that no outdated file stays behind."""
+    draft = folder.with_name(f".{folder.name}.draft")
+    shutil.rmtree(draft, ignore_errors=True)
+    draft.mkdir(parents=True)
+    try:
+        yield draft
+        shutil.rmtree(folder, ignore_errors=True)
+        draft.rename(folder)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+
+
+def write_csv(file: Path, rows: Iterable[Mapping[Any, Any]]) -> None:
+    def cell(value: Any) -> Any:
+        if isinstance(value, str):  # a spreadsheet would run these as formulas
+            return f"'{value}" if value.startswith(("=", "+", "-", "@", "\t", "\r")) else value
+        return None if value != value else value
+
+    rows = list(rows)
+    columns = list(dict.fromkeys(name for row in rows for name in row))
+    writer = csv.writer(text := io.StringIO(), lineterminator="\n")
+    writer.writerows([columns, *([cell(row.get(name)) for name in columns] for row in rows)])
+    write_atomically(file, text.getvalue().encode())
+
+
+def markdown(header: Sequence[str], rows: Iterable[Sequence[str]], note: str = "") -> str:
+    def line(cells: Sequence[str]) -> str:
+        return "| " + " | ".join(map(markdown_text, cells)) + " |\n"
+
+    return "".join([line(header), "|---" * len(header) + "|\n", *map(line, rows), f"\n{note}\n" if note else ""])
+
+
+def markdown_text(text: str) -> str:
+    # An underscore inside a word is no markup.
+    return re.sub(r"([\\`*\[\]<>|&$~!]|(?<!\w)_|_(?!\w))", r"\\\1", " ".join(text.split()))
+
+
+def latex(header: Sequence[str], rows: Iterable[Sequence[str]], note: str = "") -> str:
+    """A `table` that needs no packages."""
+
+    def escape(text: str) -> str:
+        return " ".join(text.split()).translate(str.maketrans(_LATEX))
+
+    def line(cells: Sequence[str]) -> str:
+        return " & ".join(map(escape, cells)) + r" \\"
+
+    body = [r"\hline", line(header), r"\hline", *map(line, rows), r"\hline"]
+    tabular = [rf"\begin{{tabular}}{{{'l' * len(header)}}}", *body, r"\end{tabular}"]
+    return "\n".join(
+        [
+            r"\begin{table}",
+            r"\centering\footnotesize",
+            rf"\caption{{{escape(note)}}}",
+            *tabular,
+            r"\end{table}",
+            "",
+        ]
+    )
+
+
+def write_text_tables(stem: Path, header: Sequence[str], rows: Sequence[Sequence[str]], note: str) -> None:
+    write_atomically(stem.with_suffix(".md"), markdown(header, rows, note).encode())
+    write_atomically(stem.with_suffix(".tex"), latex(header, rows, note).encode())

@@ -1,0 +1,125 @@
+"""What all figures share: panels, colours that colour-blind readers can tell apart, and saving."""
+
+import re
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from math import ceil
+from pathlib import Path
+from typing import Any
+
+import matplotlib
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from ..naming import describe, show
+from ..project import say
+from .results import Cell, groups, without
+
+MOST_FIGURES = 24
+MOST_PANELS = 16
+# Okabe and Ito's colours for the paper's defenses, and Paul Tol's muted ones for the rest.
+_FIXED = {
+    "none": "#000000",
+    "ideal": "#999999",
+    "multikrum": "#E69F00",
+    "ag_multikrum": "#D55E00",
+    "auror": "#56B4E9",
+    "ag_auror": "#0072B2",
+    "krum": "#CC79A7",
+    "ag_krum": "#009E73",
+}
+_OTHERS = ("#332288", "#117733", "#882255", "#44AA99", "#999933", "#CC6677", "#AA4499", "#DDCC77")
+_DASHES = ("-", "--", "-.", ":")
+_STYLE: Any = {
+    "text.parse_math": False,  # a $ in a label is a $
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.titlesize": 10,
+    "axes.grid": True,
+    "grid.alpha": 0.25,
+    "pdf.fonttype": 42,
+}
+
+
+def styles(axis: str | None, values: Sequence[Any]) -> dict[Any, dict[str, Any]]:
+    """A defense has one colour in every figure. Numbers run along a colour scale."""
+    values = list(dict.fromkeys(values))
+    if all(isinstance(value, int | float) for value in values):
+        scale = matplotlib.colormaps["viridis"]
+        return {v: {"color": scale(0.85 * rank / max(1, len(values) - 1))} for rank, v in enumerate(sorted(values))}
+    if axis == "defense":
+        colours = [_FIXED.get(v) or _OTHERS[zlib.crc32(v.encode()) % len(_OTHERS)] for v in values]
+    else:
+        colours = [_OTHERS[rank % len(_OTHERS)] for rank in range(len(values))]
+    return {
+        value: {"color": colour, "linestyle": _DASHES[colours[:rank].count(colour) % len(_DASHES)]}
+        for rank, (value, colour) in enumerate(zip(values, colours, strict=True))
+    }
+
+
+def lines(runs: pd.DataFrame, axis: str, among: pd.DataFrame) -> Iterator[tuple[pd.DataFrame, dict[str, Any]]]:
+    """The runs of each value of an axis, with the style and label that it has among all the runs."""
+    known = styles(axis, [cell[axis] for cell, _ in groups(among, [axis])])
+    for cell, own in groups(runs, [axis]):
+        yield own, {**known[cell[axis]], "label": describe(cell, [axis])}
+
+
+def band(panel: Axes, curves: pd.DataFrame, **style: Any) -> None:
+    """The mean over seeds, in a band of one standard deviation."""
+    mean, std = curves.mean(axis=1), curves.std(axis=1).fillna(0)
+    panel.plot(mean.index, mean, linewidth=1.3, marker="o" if len(mean) == 1 else "", **style)
+    panel.fill_between(mean.index, mean - std, mean + std, color=style["color"], alpha=0.15, linewidth=0)
+
+
+@contextmanager
+def figure(stem: Path, title: str, count: int, columns: int = 4, **shared: Any) -> Iterator[list[Axes]]:
+    """Gives `count` panels, and then saves them as PNG and PDF under one legend."""
+    columns = ceil(count / ceil(count / columns))
+    rows = ceil(count / columns)
+    with matplotlib.rc_context(_STYLE):
+        page = Figure((max(6.4, 3.6 * columns), 2.8 * rows + 1.1), layout="constrained")
+        panels = list(page.subplots(rows, columns, squeeze=False, **shared).flat)
+        for spare in panels[count:]:
+            spare.remove()
+        yield panels[:count]
+        legend = {k: v for panel in panels for v, k in zip(*panel.get_legend_handles_labels(), strict=True)}
+        if legend:
+            across = max(1, int(page.get_figwidth() * 12 / (8 + max(map(len, legend)))))
+            page.legend(legend.values(), legend.keys(), loc="outside lower center", ncols=across, frameon=False)
+        page.suptitle(title, fontsize=11, wrap=True)
+        page.savefig(f"{stem}.png", dpi=110, metadata={"Software": None})
+        page.set_layout_engine("none")  # laying out takes as long as drawing
+        page.savefig(f"{stem}.pdf", metadata={"CreationDate": None})
+
+
+def pages(
+    runs: pd.DataFrame, axes: Sequence[str], line: str, name: str
+) -> Iterator[tuple[str, str, list[tuple[str, pd.DataFrame]]]]:
+    """Shares the axes out: one to the lines, one to the panels (attackers, if they vary), the rest to files.
+
+    Yields each figure's file name and title, and its panels' titles and runs.
+    """
+    rest = without(axes, line)
+    panel = "byzantine" if "byzantine" in rest else rest[-1] if rest else None
+    found = list(groups(runs, without(rest, panel)))
+    if len(found) > MOST_FIGURES:
+        say(f"{name}: drawing the first {MOST_FIGURES} of {len(found)} figures; the tables hold every cell.")
+    taken: set[str] = set()
+    for cell, own in found[:MOST_FIGURES]:
+        stem = slug(name, cell)
+        stem += f"_{len(taken)}" if stem in taken else ""
+        taken.add(stem)
+        panels = [(describe(c, list(c)), group) for c, group in groups(own, [panel] if panel else [])]
+        yield stem, heading(own, cell), panels
+
+
+def heading(runs: pd.DataFrame, cell: Cell) -> str:
+    fixed = {name: runs[name].iloc[0] for name in ("dataset", "attack") if name in runs and runs[name].nunique() == 1}
+    shown = fixed | cell
+    return ", ".join(f"attack {show(v)}" if name == "attack" else describe(shown, [name]) for name, v in shown.items())
+
+
+def slug(name: str, cell: Cell) -> str:
+    return re.sub(r"[^a-z0-9.]+", "_", f"{name} {describe(cell, list(cell))}".lower()).strip("_")[:120]

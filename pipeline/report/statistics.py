@@ -1,0 +1,65 @@
+"""Summaries over seeds."""
+
+from collections.abc import Sequence
+from math import isnan, nan
+
+import numpy as np
+import pandas as pd
+from scipy.special import stdtrit
+
+from .results import Cell, groups
+
+
+def numbers(values: pd.Series) -> pd.Series:
+    """An error too large to record counts as infinite, so that a diverged run is not dropped from a mean."""
+    values = values.astype(float)
+    return values.fillna(np.inf) if values.name == "error" else values
+
+
+def spread(runs: pd.DataFrame, metric: str) -> Cell:
+    values = numbers(runs[metric])
+    return {
+        "mean": float(values.mean()),
+        "std": float(values.std()) if np.isfinite(values.dropna()).all() else nan,
+        "seeds": int(values.count()),
+        "diverged": int((runs["status"] == "diverged").sum()),
+        "guaranteed": bool(runs["guaranteed"].all()),
+    }
+
+
+def cell_spreads(runs: pd.DataFrame, axes: Sequence[str], metric: str) -> list[Cell]:
+    return [cell | spread(group, metric) for cell, group in groups(runs, axes)]
+
+
+def paired_difference(first: pd.DataFrame, second: pd.DataFrame, metric: str, level: float = 0.95) -> Cell:
+    """First minus second over the seeds that both have, with Student's t interval."""
+    differences = (numbers(first.set_index("seed")[metric]) - numbers(second.set_index("seed")[metric])).dropna()
+    pairs, mean = len(differences), float(differences.mean())
+    usable = pairs > 1 and np.isfinite(mean)
+    half = float(stdtrit(pairs - 1, (1 + level) / 2) * differences.std() / pairs**0.5) if usable else nan
+    return {"difference": mean, "low": mean - half, "high": mean + half, "seeds": pairs}
+
+
+def number(value: float, sign: str = "") -> str:
+    if isnan(value):
+        return "n/a"
+    return f"{value:{sign}.2f}" if value == 0 or 1 <= abs(value) < 1e5 else f"{value:{sign}.3g}"
+
+
+def mean_and_std(cell: Cell) -> str:
+    if not cell["seeds"]:
+        return "n/a"
+    std = (
+        ""
+        if isnan(cell["std"])
+        else f" ± {cell['std']:.2f}"
+        if 1 <= abs(cell["mean"]) < 1e5
+        else f" ± {cell['std']:.2g}"
+    )
+    marks = "†" * (not cell["guaranteed"]) + "‡" * bool(cell["diverged"])
+    return f"{number(cell['mean'])}{std} ({cell['seeds']}){marks}"
+
+
+def interval(cell: Cell) -> str:
+    bounds = "" if isnan(cell["low"]) else f"{cell['low']:+.2f} to {cell['high']:+.2f}; "
+    return f"{cell['difference']:+.2f} ({bounds}{cell['seeds']})"

@@ -1,0 +1,145 @@
+"""The stages of `dvc.yaml`. Each is a process of its own there, so each imports only what it needs."""
+
+import json
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from fl_modules.files import write_atomically
+
+from .project import Project, say
+from .report.formats import fresh
+from .store import read_lines, write_lines
+
+if TYPE_CHECKING:
+    from .planning import Planned
+    from .study import Outcomes, Study
+    from .training import Trainer
+
+_CODE = {
+    "tune": ("tuning", "report.tuning"),
+    "partition": ("partitioning",),
+    "tables": ("report.study",),
+    "variance": ("report.variance",),
+}
+
+
+def plan(project: Project) -> None:
+    """Checks every study under `run`, and writes down what DVC cannot see by itself.
+
+    That is a digest of each study's settings, defaults, data and code, and of each later stage's code.
+    """
+    from .code import own_symbol
+    from .planning import Planner
+    from .study import Study
+
+    planner, folder = Planner(project), project.root / "results" / "_plans"
+    for name in project.params.run:
+        write_atomically(folder / f"{name}.runs", Study(planner, name).fingerprint().encode())
+    for stage, modules in _CODE.items():
+        digest = planner.code.digest(own_symbol(f"{__package__}.{module}") for module in modules)
+        write_atomically(folder / f"{stage}.code", digest.encode())
+
+
+def tune(project: Project, name: str) -> None:
+    outcomes: Outcomes = {}
+    written = project.study(name)
+    if "tune" in written or "'tuned':" in repr(written):
+        from .training import Trainer
+
+        study = _open(project, name)
+        with project.turn(), Trainer(project) as trainer:
+            _search(study, trainer, outcomes)
+    write_lines(project.searches(name), [outcomes])
+    with fresh(project.reports(name) / "tuning") as folder:
+        own = outcomes.get(name, [])
+        chosen = {o["name"]: {**o["chosen"], f"validation_{o['metric']}": o["score"]} for o in own}
+        write_atomically(project.reports(name) / "tuned.json", json.dumps(chosen, indent=1).encode() + b"\n")
+        if own:
+            from .report.tuning import write_tuning
+
+            write_tuning(own, folder)
+
+
+def _search(study: "Study", trainer: "Trainer", outcomes: "Outcomes") -> None:
+    """Runs the searches that the study refers to, and then its own. Repeating one only reads the store."""
+    from .partitioning import divide
+    from .tuning import search_all
+
+    divide(study.project, study.name, study.check())
+    for name, source in study.sources.items():
+        if name not in outcomes:
+            _search(source, trainer, outcomes)
+    if study.search:
+        cells = study.cells(outcomes)
+        found = search_all(study.planner, trainer, study.name, study.search, cells)
+        outcomes[study.name] = [a | b for a, b in zip(study.describe_cells(cells), found, strict=True)]
+        for outcome in outcomes[study.name]:
+            say(f"{outcome['name']}: chose {outcome['chosen']}")
+
+
+def partition(project: Project, name: str) -> None:
+    from .partitioning import write_partitions
+
+    write_partitions(project, name, _runs(project, name))
+
+
+def train(project: Project, name: str) -> None:
+    from .publishing import RunLogger
+    from .study import labelled
+    from .training import Trainer
+
+    runs = _runs(project, name)
+    labels = labelled(runs)
+    with project.turn():
+        with Trainer(project) as trainer:
+            log = RunLogger(project, name)
+            trainer.train(name, runs, lambda record: log(record | labels[record["key"]]))
+        write_lines(project.export(name), (project.store.require(key) | own for key, own in labels.items()))
+
+
+def tables(project: Project, name: str) -> None:
+    from .report.study import write_study
+
+    write_study(project.export(name), project.reports(name))
+
+
+def variance(project: Project, name: str) -> None:
+    with fresh(project.reports(name) / "variance") as folder:
+        if any(record["row"]["algorithm"] == "federated" for record in read_lines(project.export(name))):
+            from .report.results import Results
+            from .report.variance import write_variance
+
+            write_variance(Results.read(project.export(name)).by_algorithm()["federated"], folder)
+
+
+def publish(project: Project, names: Sequence[str] | None = None) -> None:
+    from .publishing import publish_studies
+
+    publish_studies(project, project.params.run if names is None else names)
+
+
+PER_STUDY = {stage.__name__: stage for stage in (tune, partition, train, tables, variance)}
+FOR_ALL = {"plan": plan, "publish": publish}
+
+
+def run(project: Project, names: Sequence[str]) -> None:
+    """What `dvc repro` does, in one process."""
+    for name in names:
+        _open(project, name).check()
+    with project.turn():
+        for name in names:
+            for stage in PER_STUDY.values():
+                stage(project, name)
+        publish(project, names)
+
+
+def _open(project: Project, name: str) -> "Study":
+    from .planning import Planner
+    from .study import Study
+
+    return Study(Planner(project), name)
+
+
+def _runs(project: Project, name: str) -> list["Planned"]:
+    study = _open(project, name)
+    return study.runs(next(read_lines(project.searches(name))) if study.is_tuned else {})

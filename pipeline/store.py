@@ -1,0 +1,67 @@
+"""One record for each finished run. Reports and MLflow are views that can be rebuilt from it."""
+
+import gzip
+import json
+import zlib
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from fl_modules.errors import InputError
+from fl_modules.files import write_atomically
+
+FORMAT = 1
+Record = dict[str, Any]
+
+
+class DamagedRecordError(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Store:
+    """Records are gzipped JSON: reading one runs no code, and the checksum shows any damage."""
+
+    folder: Path
+
+    def file(self, key: str) -> Path:
+        return self.folder / key[:2] / f"{key}.json.gz"
+
+    def keys(self) -> list[str]:
+        return sorted(file.name.removesuffix(".json.gz") for file in self.folder.glob("*/*.json.gz"))
+
+    def put(self, record: Record) -> None:
+        text = json.dumps({"format": FORMAT, **record}, allow_nan=False)
+        write_atomically(self.file(record["key"]), gzip.compress(text.encode(), 3, mtime=0))
+
+    def get(self, key: str) -> Record | None:
+        file = self.file(key)
+        try:
+            record = json.loads(gzip.decompress(file.read_bytes()))
+            version, stored_key = record["format"], record["key"]
+        except FileNotFoundError:
+            return None
+        except (gzip.BadGzipFile, EOFError, zlib.error, ValueError, KeyError, TypeError) as error:
+            raise DamagedRecordError(f"{file} is damaged ({error})") from error
+        if version != FORMAT:
+            raise InputError(f"{file} has format {version}, and this byzlab reads {FORMAT}; upgrade byzlab")
+        if stored_key != key:
+            raise DamagedRecordError(f"{file} holds another run")
+        return record
+
+    def require(self, key: str) -> Record:
+        if (record := self.get(key)) is None:
+            raise DamagedRecordError(f"{self.file(key)} has disappeared")
+        return record
+
+
+def write_lines(file: Path, records: Iterable[Record]) -> None:
+    write_atomically(file, "".join(f"{json.dumps(record)}\n" for record in records).encode())
+
+
+def read_lines(file: Path) -> Iterator[Record]:
+    if not file.exists():
+        raise InputError(f"{file} does not exist; run the study's earlier stages first")
+    with file.open(encoding="utf-8") as lines:
+        yield from map(json.loads, lines)

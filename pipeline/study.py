@@ -1,0 +1,127 @@
+"""A study's runs, once its searches and those that it refers to have chosen their values."""
+
+import json
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+from fl_modules.errors import InputError, unknown
+
+from .grid import Point, expand
+from .naming import axes, describe, names
+from .planning import Planned, Planner, digest, distinct
+from .searches import fill_references, is_whole, search_of, with_values
+from .store import Record
+
+Outcomes = dict[str, list[Record]]
+"""By study, a record for each cell that was searched."""
+
+
+class Study:
+    def __init__(self, planner: Planner, name: str, referrers: tuple[str, ...] = ()) -> None:
+        self.planner, self.project, self.name = planner, planner.project, name
+        self.points = expand(self.project, name)
+        self.search = search_of(self.project, name)
+        self.sources: dict[str, Study] = {}
+        self._referrers = (*referrers, name)
+
+    @cached_property
+    def drafts(self) -> list[Point]:
+        """The points with a stand-in for each reference, so that all can be checked before any search."""
+        return [self._fill(point, self._stand_in) for point in self.points]
+
+    @property
+    def is_tuned(self) -> bool:
+        return bool(self.drafts and (self.search or self.sources))
+
+    def check(self) -> list[Planned]:
+        """Refuses bad settings. Returns the runs or, if values are yet to be chosen, runs that stand for them."""
+        points = self.drafts
+        if search := self.search:
+            with self.project.document.blame("studies", self.name, "tune"):
+                points = [end for point in points for end in self._ends(point)]
+                points += [trial for point in points for trial in search.points(point)]
+        with self.project.document.blame("studies", self.name):
+            return distinct(self.planner.plan(points))
+
+    def fingerprint(self) -> str:
+        """Changes exactly when the study's results, or how they are labelled, may."""
+        runs = [(run.key, run.row) for run in self.check()]
+        search = self.search and self.search.model_dump()
+        return digest([runs, search, {name: source.fingerprint() for name, source in self.sources.items()}])
+
+    def cells(self, outcomes: Outcomes) -> list[Point]:
+        """What is searched: the points without their seeds."""
+        cells = {_cell(point): with_values(self._chosen(point, outcomes), {"seed": 0}) for point in self.points}
+        return list(cells.values())
+
+    def runs(self, outcomes: Outcomes) -> list[Planned]:
+        points = [self._chosen(point, outcomes) for point in self.points]
+        if self.search:
+            cells = dict.fromkeys(map(_cell, self.points))
+            chosen = {cell: outcome["chosen"] for cell, outcome in zip(cells, outcomes[self.name], strict=True)}
+            points = [with_values(p, chosen[_cell(written)]) for p, written in zip(points, self.points, strict=True)]
+        with self.project.document.blame("studies", self.name):
+            return distinct(self.planner.plan(points))
+
+    def describe_cells(self, cells: list[Point]) -> list[Record]:
+        rows = [run.row for run in self.planner.plan(cells)]
+        varying = axes(rows)
+        return [
+            {
+                "name": describe(row, varying) or self.name,
+                "cell": {axis: row.get(axis) for axis in varying},
+                "metric": "accuracy" if "dataset" in row else "error",
+            }
+            for row in rows
+        ]
+
+    def _ends(self, point: Point) -> list[Point]:
+        assert self.search
+        settings = self.planner.settings(point)
+        if settings.seed in self.search.seeds:
+            raise InputError(f"seeds: {settings.seed} is also a seed of the study, which must be scored on fresh ones")
+        kinds = {name: int if is_whole(settings, name) else float for name in self.search.ranges}
+        return [
+            with_values(point, {name: kinds[name](getattr(span, end)) for name, span in self.search.ranges.items()})
+            for end in ("low", "high")
+        ]
+
+    def _fill(self, point: Point, look_up: Any) -> Point:
+        with self.project.document.blame(*point.place, fallback=point.place[:2]):
+            return replace(point, written=fill_references(point.written, look_up))
+
+    def _stand_in(self, study: str, setting: str) -> float:
+        if study in self._referrers:
+            raise InputError(f"{setting}: {study} refers back to itself")
+        if study not in self.sources:
+            self.sources[study] = Study(self.planner, study, self._referrers)
+        search = self.sources[study].search
+        if not search or setting not in search.ranges:
+            raise InputError(
+                f"{setting}: {study} has an {unknown('tuned setting', setting, search.ranges if search else [])}"
+            )
+        return search.ranges[setting].high
+
+    def _chosen(self, point: Point, outcomes: Outcomes) -> Point:
+        def look_up(study: str, setting: str) -> float:
+            row = self.planner.keyed(self.planner.settings(self._fill(point, self._stand_in))).row
+            matching = [o for o in outcomes[study] if all(row.get(axis) == v for axis, v in o["cell"].items())]
+            if not matching:
+                searched = "; ".join(outcome["name"] for outcome in outcomes[study])
+                raise InputError(f"{setting}: {study} searched {searched}, and this run is none of them")
+            return matching[0]["chosen"][setting]
+
+        return self._fill(point, look_up)
+
+
+def _cell(point: Point) -> str:
+    return json.dumps({**point.written, "seed": None}, sort_keys=True)
+
+
+def labelled(runs: list[Planned]) -> dict[str, Record]:
+    """By key, what this study adds to a stored record to show it."""
+    return {
+        run.key: {"name": name, "row": run.row, "guaranteed": run.guaranteed}
+        for run, name in zip(runs, names([run.row for run in runs]), strict=True)
+    }
