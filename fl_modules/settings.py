@@ -182,7 +182,9 @@ class Personalized(Interpolated, Learning):
     }
 
     algorithm: Literal["personalized"] = "personalized"
-    partition: Annotated[Choice, _named(PARTITIONS), _SPEC] = _field("dirichlet", "How clients get their examples.")
+    partition: Annotated[Choice, _named(PARTITIONS), _SPEC] = _field(
+        {"name": "dirichlet", "concentration": 3}, "How clients get their examples."
+    )
     weight_decay: float = _field(0.0, "Adds this times half the squared norm to every client's loss.", ge=0)
     radius: float | None = _field(None, "Projects the weights onto the ball of this radius.", gt=0)
     test_samples: int = _field(500, "The size of each client's test or validation set.", ge=1, le=100_000)
@@ -195,9 +197,9 @@ class MeanEstimation(Interpolated):
     algorithm: Literal["mean_estimation"] = "mean_estimation"
     clients: int = _field(600, "All clients, attackers included.", ge=1, le=MOST_CLIENTS)
     samples: int = _field(20, "Samples for each client.", ge=1)
-    sigma: float = _field(15.0, "The deviation of a sample from its client's mean.", ge=0)
-    sigma_h: float = _field(2.0, "The deviation of the clients' means.", ge=0)
-    centre: float = _field(10.0, "What the clients' means are drawn around.")
+    sigma: float = _field(15.0, "The deviation of a sample from its client's mean.", ge=0, le=1e15)
+    sigma_h: float = _field(2.0, "The deviation of the clients' means.", ge=0, le=1e15)
+    centre: float = _field(10.0, "What the clients' means are drawn around.", ge=-1e15, le=1e15)
 
 
 ALGORITHMS: dict[str, type[Settings]] = {

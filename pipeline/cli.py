@@ -3,6 +3,7 @@
 import argparse
 import sys
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -35,6 +36,12 @@ def _repro(arguments: Arguments) -> int:
     return repro(_project(arguments), arguments.studies)
 
 
+def _init(arguments: Arguments) -> None:
+    from .scaffold import init
+
+    init(arguments.folder)
+
+
 def _stage(arguments: Arguments) -> None:
     from . import stages
 
@@ -59,6 +66,9 @@ def _parser() -> argparse.ArgumentParser:
 
     repro = command(_repro, "run `dvc repro` on studies that are not under `run`")
     repro.add_argument("studies", nargs="+", metavar="STUDY")
+
+    init = command(_init, "make a git and DVC project with params.yaml, dvc.yaml and an example defense")
+    init.add_argument("folder", type=Path, metavar="DIR")
 
     stages = command(_stage, "run one stage, as dvc.yaml does").add_subparsers(dest="stage", required=True)
     for stage in ("plan", "publish"):

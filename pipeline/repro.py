@@ -2,6 +2,7 @@
 
 import subprocess
 from collections.abc import Sequence
+from pathlib import Path
 
 from ruamel.yaml.nodes import SequenceNode
 
@@ -15,7 +16,8 @@ def repro(project: Project, studies: Sequence[str]) -> int:
     """DVC takes the list from `params.yaml` alone, so `run` is swapped for the length of the call."""
     for study in studies:
         project.study(study)
-    before = _swap_run(project, f" [{', '.join(dict.fromkeys(studies))}]")
+    file = project.root / "params.yaml"
+    before = swap_run(file, f" [{', '.join(dict.fromkeys(studies))}]")
     try:
         with subprocess.Popen(["dvc", "repro"], cwd=project.root) as dvc:
             try:
@@ -23,12 +25,11 @@ def repro(project: Project, studies: Sequence[str]) -> int:
             finally:
                 dvc.terminate()
     finally:
-        _swap_run(project, before)
+        swap_run(file, before)
 
 
-def _swap_run(project: Project, text: str) -> str:
+def swap_run(file: Path, text: str) -> str:
     """Changes nothing else, so edits made in the meantime are kept. Returns the text that was there."""
-    file = project.root / "params.yaml"
     whole = file.read_bytes().decode()
     body = whole.removeprefix("\ufeff")
     key, value = Document(body).find("run")

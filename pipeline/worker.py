@@ -22,7 +22,7 @@ from fl_modules.settings import Learning, parse_settings
 
 from .executors.task import Task
 
-_CPU_STACK = {"federated": 18, "personalized": 4, "mean_estimation": 250}
+_CPU_STACK = {"federated": 6, "personalized": 4, "mean_estimation": 250}
 _CPU_BYTES = 1 << 30
 _GPU_SHARE = 0.4  # of free memory, for the runs' own state; the engine takes its share beside it
 _benches: dict[str, Workbench] = {}

@@ -1,7 +1,7 @@
 """Federated averaging with a defense: Algorithm 1 of the AG paper."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 from itertools import chain
 from math import isfinite, nan
 from statistics import harmonic_mean
@@ -135,21 +135,33 @@ class Federated(Simulation[FederatedRun]):
         self.bench = bench
 
     def play_round(self, runs: list[FederatedRun]) -> list[Metrics]:
+        return self._together(runs, self._play, alike=lambda run: None)
+
+    def evaluate(self, runs: list[FederatedRun]) -> list[Metrics]:
+        return self._together(runs, self._score, alike=lambda run: run.split.validation.tobytes())
+
+    def _together(
+        self,
+        runs: list[FederatedRun],
+        work: Callable[[list[FederatedRun]], list[Metrics]],
+        alike: Callable[[FederatedRun], Hashable],
+    ) -> list[Metrics]:
+        """On a GPU, runs share the engine's calls. On a CPU only a run's own clients do.
+
+        There the gain would be small, and a product's last bit depends on where in memory its rows lie.
+        """
+        groups = defaultdict(list)
+        for run in runs:
+            groups[run if self.bench.network.on_cpu else alike(run)].append(run)
+        metrics = {run: own for group in groups.values() for run, own in zip(group, work(group), strict=True)}
+        return [metrics[run] for run in runs]
+
+    def _play(self, runs: list[FederatedRun]) -> list[Metrics]:
         cohorts = [run.sample_clients() for run in runs]
         jobs = [run.jobs(clients) for run, clients in zip(runs, cohorts, strict=True)]
-        # The clients of all runs train together.
         updates = train(self.bench.network, self.bench.train, list(chain(*(own.values() for own in jobs))))
         by_run = zip(runs, cohorts, jobs, updates.split([len(own) for own in jobs]), strict=True)
         return [run.aggregate(clients, list(own), rows) for run, clients, own, rows in by_run]
-
-    def evaluate(self, runs: list[FederatedRun]) -> list[Metrics]:
-        alike = defaultdict(list)
-        for run in runs:
-            alike[run.split.validation.tobytes()].append(run)
-        metrics: dict[FederatedRun, Metrics] = {}
-        for group in alike.values():
-            metrics.update(zip(group, self._score(group), strict=True))
-        return [metrics[run] for run in runs]
 
     def _score(self, runs: list[FederatedRun]) -> list[Metrics]:
         bench, held_out = self.bench, torch.from_numpy(runs[0].split.validation).to(self.bench.device)

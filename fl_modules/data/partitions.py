@@ -68,7 +68,7 @@ def iid(pool: Pool) -> list[np.ndarray]:
 
 
 @PARTITIONS.register("dirichlet")
-def dirichlet(pool: Pool, concentration: PositiveFloat = 3.0) -> list[np.ndarray]:
+def dirichlet(pool: Pool, concentration: PositiveFloat) -> list[np.ndarray]:
     """Equal sizes, with each client's class shares drawn from a symmetric Dirichlet.
 
     When a class runs out, those who wanted it share what there is, and fill up from the other

@@ -16,7 +16,7 @@ _CHANNEL_DROPOUTS = ("dropout1d", "dropout2d", "dropout3d")
 def hashes(keys: Tensor, stream: int, count: int) -> Tensor:
     """Uniform 64-bit integers `[*keys.shape, count]`. A larger count extends the same sequence."""
     counters = torch.arange(stream << 32, (stream << 32) + count, device=keys.device)
-    z = keys[..., None] + counters * _STEP
+    z = (keys[..., None] * _MIX_2 + counters) * _STEP
     z = (z ^ (z >> 30)) * _MIX_1
     return (z ^ (z >> 27)) * _MIX_2
 

@@ -59,9 +59,12 @@ def train(network: Network, data: Examples, jobs: Sequence[Job]) -> Tensor:
 
 
 def _width(network: Network, job: Job) -> int:
-    """On a GPU, padding to whole batches lets unequal clients share a stack and a compiled shape."""
+    """Padding to whole batches lets unequal clients share a stack and a compiled shape.
+
+    Only our own layers are known to treat each example on its own, so that padding cannot reach the rest.
+    """
     count = len(job.examples)
-    if network.path != "lowered":
+    if not network.stacks or network.path == "vmap":
         return count
     step = min(job.recipe.batch_size, 1 << (count - 1).bit_length())
     return ceil(count / step) * step

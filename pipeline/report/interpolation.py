@@ -15,8 +15,8 @@ from .tables import TITLES
 
 _NOTE = (
     "The λ of the grid with the best mean test score, which describes the curve and is not a tuned value. "
-    "The gain is that of the best λ strictly between 0 and 1 over the better end, paired by seed, with a 95% "
-    "interval that is Bonferroni-corrected for those λ and both ends. It wins if it is above both ends at that level."
+    "The gain is that of the best λ strictly between 0 and 1 over the better end, paired by seed. Its 95% interval is "
+    "Bonferroni-corrected for the choice among those λ. It is significant if it is above both ends at that level."
 )
 
 
@@ -26,7 +26,7 @@ def _by_lambda(runs: pd.DataFrame, metric: str) -> pd.DataFrame:
 
 
 def _best(scores: pd.Series, metric: str) -> float:
-    return float(scores.index[scores.argmin() if metric == "error" else scores.argmax()])
+    return float(scores.index[int(scores.argmin() if metric == "error" else scores.argmax())])
 
 
 def summarise(runs: pd.DataFrame, metric: str) -> Cell:
@@ -38,11 +38,11 @@ def summarise(runs: pd.DataFrame, metric: str) -> Cell:
     inside = means.drop([0, 1], errors="ignore")
     if len(inside) and len(means) - len(inside) == 2:
         interior = runs[runs["lambda"] == _best(inside, metric)]
-        level, order = 1 - 0.05 / (2 * len(inside)), -1 if metric == "error" else 1
+        level, order = 1 - 0.05 / len(inside), -1 if metric == "error" else 1
         pairs = [(interior, runs[runs["lambda"] == end])[::order] for end in (0, 1)]
         gains = [paired_difference(first, second, metric, level) for first, second in pairs]
         row |= min(gains, key=lambda gain: gain["difference"])
-        row["interior_wins"] = all(gain["low"] > 0 for gain in gains)
+        row["significant"] = all(gain["low"] > 0 for gain in gains)
     return row
 
 
@@ -55,12 +55,12 @@ def write_best_lambda(results: Results, folder: Path) -> None:
         [
             *(show(cell[axis]) for axis in axes),
             *(number(cell[name]) for name in titles),
-            *([interval(cell), "yes" if cell["interior_wins"] else "no"] if "difference" in cell else ["", ""]),
+            *([interval(cell), "yes" if cell["significant"] else "no"] if "difference" in cell else ["", ""]),
         ]
         for cell in cells
     ]
     write_csv(folder / "best_lambda.csv", cells)
-    header = [*axes, *titles.values(), "interior gain (interval; seeds)", "interior wins"]
+    header = [*axes, *titles.values(), "interior gain (interval; seeds)", "significant"]
     write_text_tables(folder / "best_lambda", header, rows, f"{TITLES[results.metric]}. {_NOTE}")
 
 

@@ -103,7 +103,7 @@ def pages(
     """
     rest = without(axes, line)
     panel = "byzantine" if "byzantine" in rest else rest[-1] if rest else None
-    found = list(groups(runs, without(rest, panel)))
+    found = [(cell, own) for cell, own in groups(runs, without(rest, panel)) if len(own)]
     if len(found) > MOST_FIGURES:
         say(f"{name}: drawing the first {MOST_FIGURES} of {len(found)} figures; the tables hold every cell.")
     taken: set[str] = set()

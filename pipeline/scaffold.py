@@ -1,0 +1,36 @@
+"""`byzlab init`: a git and DVC project of one's own, from the files that this repository itself runs on."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from fl_modules.errors import InputError
+
+from .project import say
+from .repro import swap_run
+
+_TEMPLATES = Path(__file__).parent / "templates"
+_FILES = {
+    "params.yaml": "params.yaml",
+    "dvc.yaml": "dvc.yaml",
+    "my_defense.py": "my_defense.py",
+    "gitignore": ".gitignore",
+    "dvcignore": ".dvcignore",
+}
+
+
+def init(folder: Path) -> None:
+    if taken := [name for name in _FILES.values() if (folder / name).exists()]:
+        raise InputError(f"{folder} already has {', '.join(taken)}; nothing was written")
+    folder.mkdir(parents=True, exist_ok=True)
+    dvc = [sys.executable, "-m", "dvc"]
+    quiet = [[*dvc, "config", setting, "false"] for setting in ("core.analytics", "core.check_update")]
+    setup = [["git", "init", "--quiet"], *([] if (folder / ".dvc").exists() else [[*dvc, "init", "--quiet"]]), *quiet]
+    for command in setup:
+        if subprocess.run(command, cwd=folder, env={**os.environ, "DVC_NO_ANALYTICS": "1"}).returncode:
+            raise OSError(f"`{' '.join(command)}` failed in {folder}")
+    for template, name in _FILES.items():
+        (folder / name).write_bytes((_TEMPLATES / template).read_bytes())
+    swap_run(folder / "params.yaml", " [quick]")
+    say(f"Made a project in {folder}. In it, run `dvc repro`, and then `mlflow ui`.")

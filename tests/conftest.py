@@ -1,0 +1,46 @@
+import os
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+os.environ.update(DVC_NO_ANALYTICS="1", MLFLOW_DISABLE_TELEMETRY="true", MLFLOW_MODEL_CATALOG_URI="")
+for name in ("BYZLAB_DATA", "MLFLOW_TRACKING_URI", "DVC_STAGE"):
+    os.environ.pop(name, None)
+os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+torch.set_num_threads(1)
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("needs a CUDA device")
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    """An empty project folder, as the current one."""
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+@pytest.fixture
+def trained(monkeypatch):
+    """Trains in this process, which saves starting workers, and lists the settings of every run trained."""
+    from byzlab import training
+    from byzlab.executors.task import perform
+
+    log = []
+
+    class Inline:
+        def call(self, action, task):
+            outcome = perform(action, task, "cpu")
+            if isinstance(outcome, list):
+                log.extend(task.settings)
+            return outcome
+
+        def close(self):
+            pass
+
+    monkeypatch.setattr(training, "make_workers", lambda params: [Inline()])
+    return log

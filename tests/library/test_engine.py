@@ -1,0 +1,227 @@
+"""Every path against the oracle, and the oracle against plain torch."""
+
+from copy import deepcopy
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+from fl_modules.engine import Examples, Job, Network, Recipe, train
+from fl_modules.engine.batches import whole_batches
+from fl_modules.engine.gradients import pair_gradients
+from fl_modules.engine.network import flatten_weights
+from fl_modules.engine.noise import dropout_mask
+from fl_modules.engine.reference import train_one
+from fl_modules.models import MODELS, make_model
+
+PATHS = ["fused", "lowered", "vmap", "loop"]
+RECIPE = Recipe(epochs=2, batch_size=8, lr=0.05, momentum=0.5)
+
+
+class Functional(nn.Module):
+    """As people write them, with odd sizes, padding, a pool of its own and `view`."""
+
+    def __init__(self):
+        super().__init__()
+        self.first = nn.Conv2d(2, 5, (3, 2), padding=(1, 0), bias=False)
+        self.second, self.third = nn.Conv2d(5, 6, 3), nn.Conv2d(6, 4, 1)
+        self.last = nn.Linear(4, 10)
+
+    def forward(self, x):
+        x = F.max_pool2d(F.relu(self.first(x)), 2)
+        x = F.max_pool2d(self.second(x).relu_(), 2)
+        x = F.max_pool2d(F.dropout(self.third(x), 0.3, self.training), 2)
+        return F.log_softmax(self.last(x.view(x.size(0), -1)), dim=1)
+
+
+class Residual(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.block = nn.Sequential(nn.Conv2d(2, 2, 3, padding=1), nn.BatchNorm2d(2), nn.Dropout2d(0.2))
+        self.last, self.unused = nn.Linear(2 * 6 * 6, 10), nn.Linear(1, 1)
+        self.last.bias.requires_grad_(False)
+
+    def forward(self, x):
+        return self.last((x + self.block(x)).view(len(x), -1))
+
+
+class Noisy(nn.Linear):
+    def forward(self, x):
+        return super().forward(x + torch.randn(x.shape, device=x.device))
+
+
+def named(name, shape, classes=10):
+    return lambda: make_model(MODELS.resolve(name), shape, classes), shape
+
+
+MODULES = {
+    "mnist": named("cnn", (1, 28, 28)),
+    "cifar": named("cnn", (3, 32, 32)),
+    "large": named("cnn_large", (1, 8, 8)),
+    "mlp": named("mlp", (1, 8, 8)),
+    "logistic": named("logistic", (9,), 2),
+    "functional": (Functional, (2, 15, 14)),
+    "residual": (Residual, (2, 6, 6)),
+    "noisy": (lambda: Noisy(9, 10), (9,)),
+}
+CHAINS = list(MODULES)[:6]
+
+
+def problem(name, dtype=torch.float64, sizes=(19, 19, 16, 3), recipe=RECIPE, device="cpu"):
+    torch.manual_seed(0)
+    build, shape = MODULES[name]
+    module = build().to(dtype)
+    data = Examples(torch.randn(60, *shape, dtype=dtype), torch.randint(2 if name == "logistic" else 10, (60,)), device)
+    start = flatten_weights(module)
+    jobs = [
+        Job((start + 0.01 * torch.randn_like(start)).to(device), np.arange(size) + key, key, recipe)
+        for key, size in enumerate(sizes)
+    ]
+    return module, data, jobs
+
+
+def oracle(module, data, jobs):
+    return torch.stack([train_one(module, data, job) for job in jobs])
+
+
+@pytest.mark.parametrize(("name", "path"), [*((n, p) for n in CHAINS for p in PATHS), ("residual", "vmap")])
+def test_paths_equal_the_oracle(name, path):
+    """With momentum, dropout, unequal clients and unequal last batches."""
+    module, data, jobs = problem(name)
+    updates = train(Network(module, data.inputs[:3], path=path), data, jobs)
+    torch.testing.assert_close(updates, oracle(module, data, jobs), rtol=1e-7, atol=1e-10)
+
+
+@pytest.mark.parametrize("name", ["residual", "noisy"])
+def test_other_modules_fall_back_to_the_loop(name):
+    module, data, jobs = problem(name)
+    network = Network(module, data.inputs[:3])
+    assert network.path == "loop"
+    torch.testing.assert_close(train(network, data, jobs), oracle(module, data, jobs))
+
+
+@pytest.mark.parametrize("path", PATHS)
+def test_one_gradient(path):
+    module, data, jobs = problem("mnist", recipe=Recipe(batch_size=8, one_gradient=True))
+    torch.testing.assert_close(
+        train(Network(module, data.inputs[:3], path=path), data, jobs), oracle(module, data, jobs)
+    )
+
+
+@pytest.mark.parametrize("path", PATHS)
+def test_bf16_stays_near_the_oracle(path):
+    module, data, jobs = problem("cifar", torch.float32)
+    wanted = oracle(module, data, jobs)
+    error = (train(Network(module, data.inputs[:3], "bf16", path), data, jobs) - wanted).norm() / wanted.norm()
+    assert 1e-4 < error < 0.2
+
+
+def test_the_gpu_path_compiles_to_the_same_values(recwarn):
+    module, data, jobs = problem("mnist", torch.float32, sizes=(16, 13))
+    network = Network(module, data.inputs[:3], path="lowered")
+    network.compile()
+    torch.testing.assert_close(train(network, data, jobs), oracle(module, data, jobs), rtol=1e-3, atol=1e-5)
+    assert not [warning for warning in recwarn if "uncompiled" in str(warning.message)]
+
+
+def test_a_machine_without_a_compiler_trains_uncompiled(monkeypatch):
+    def broken(graph, inputs):
+        raise RuntimeError("no compiler")
+
+    real = torch.compile
+    monkeypatch.setattr(torch, "compile", lambda function, **_: real(function, backend=broken))
+    module, data, jobs = problem("mlp")
+    network = Network(module, data.inputs[:3], path="lowered")
+    network.compile()
+    with pytest.warns(UserWarning, match="uncompiled"):
+        torch.testing.assert_close(train(network, data, jobs), oracle(module, data, jobs))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", [*CHAINS, "residual", "noisy"])
+def test_the_gpus_own_choice_equals_the_oracle(name):
+    module, data, jobs = problem(name, device="cuda:0")
+    torch.testing.assert_close(train(Network(module, data.inputs[:3]), data, jobs), oracle(module, data, jobs))
+
+
+def test_the_oracle_is_sgd_with_momentum():
+    module, data, (job,) = problem("mlp", sizes=(8,))
+    weights, velocity = job.weights.clone(), 0
+    for _ in range(RECIPE.epochs):
+        nn.utils.vector_to_parameters(weights.clone(), module.parameters())
+        loss = F.cross_entropy(module(data.inputs[:8]), data.labels[:8])
+        velocity = 0.5 * velocity + nn.utils.parameters_to_vector(torch.autograd.grad(loss, list(module.parameters())))
+        weights -= 0.05 * velocity
+    torch.testing.assert_close(train_one(module, data, job), job.weights - weights)
+
+
+def test_an_epoch_visits_each_example_once_in_a_new_order():
+    data = Examples(torch.zeros(30, 1), torch.arange(30))
+    seen = [batch.labels[0].tolist() for batch in Job(None, np.arange(5, 24), 7, RECIPE).batches(data)]
+    assert list(map(len, seen)) == [8, 8, 3] * 2
+    first, second = np.concatenate(seen).reshape(2, -1).tolist()
+    assert sorted(first) == sorted(second) == list(range(5, 24))
+    assert first != second
+
+
+def test_dropout_masks_are_fair_and_independent():
+    masks = torch.cat([dropout_mask(torch.arange(4), layer, (50_000,), 0.25, torch.float32) for layer in (0, 1)])
+    assert masks.unique().tolist() == pytest.approx([0, 4 / 3])
+    assert masks.mean(1).tolist() == pytest.approx([1] * 8, abs=0.012)
+    assert (torch.corrcoef(torch.cat([masks[:, 1:], masks[:, :-1]])) - torch.eye(16)).abs().max() < 0.02
+
+
+@pytest.mark.parametrize("path", PATHS)
+def test_a_job_that_diverges_leaves_its_stack_alone(path):
+    module, data, jobs = problem("mnist")
+    jobs[1].weights[0] = torch.nan
+    updates = train(Network(module, data.inputs[:3], path=path), data, jobs)
+    assert updates.isnan().any(1).tolist() == [False, True, False, False]
+    torch.testing.assert_close(updates[0], train_one(module, data, jobs[0]))
+
+
+def test_out_of_memory_halves_the_stack_and_loses_nothing(monkeypatch):
+    module, data, jobs = problem("mlp", sizes=[19] * 9)
+    network = Network(module, data.inputs[:3])
+    wanted, real = train(network, data, jobs), network.gradients
+
+    def cramped(parameters, batch):
+        if len(batch) > 2:
+            raise torch.OutOfMemoryError
+        return real(parameters, batch)
+
+    monkeypatch.setattr(network, "gradients", cramped)
+    torch.testing.assert_close(train(network, data, jobs), wanted)
+
+
+@pytest.mark.parametrize("path", PATHS)
+def test_scores_equal_the_modules_own(path):
+    module, data, jobs = problem("mnist")
+    network = Network(module, data.inputs[:3], "bf16", path)
+    accuracy, loss = network.score(torch.stack([job.weights for job in jobs]), data.inputs[None], data.labels[None])
+    for number, job in enumerate(jobs):
+        nn.utils.vector_to_parameters(job.weights, (own := deepcopy(module).eval()).parameters())
+        logits = own(data.inputs)
+        assert accuracy[number].item() == pytest.approx(100 * (logits.argmax(1) == data.labels).double().mean().item())
+        assert loss[number].item() == pytest.approx(F.cross_entropy(logits, data.labels).item(), rel=1e-10)
+
+
+@pytest.mark.parametrize("path", PATHS)
+@pytest.mark.parametrize("name", ["cifar", "logistic"])
+def test_every_model_on_every_batch(name, path):
+    module, data, jobs = problem(name, recipe=Recipe(batch_size=64, one_gradient=True))
+    batch = whole_batches(data, [job.examples for job in jobs], torch.arange(4))
+    weights = torch.stack([job.weights for job in jobs[:3]])
+    _, gradients = pair_gradients(Network(module, data.inputs[:3], path=path), weights, batch)
+    for own, rows in zip(weights, gradients, strict=True):
+        torch.testing.assert_close(rows, oracle(module, data, [Job(own, j.examples, 0, j.recipe) for j in jobs]))
+
+
+@pytest.mark.parametrize(
+    ("name", "shape", "size"),
+    [("cnn", (1, 28, 28), 21_840), ("cnn", (3, 32, 32), 62_006), ("cnn_large", (1, 28, 28), 1_663_370)],
+)
+def test_the_papers_nets_have_their_published_sizes(name, shape, size):
+    assert len(flatten_weights(make_model(MODELS.resolve(name), shape, 10))) == size

@@ -1,0 +1,121 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+import byzlab
+from byzlab.cli import main
+from byzlab.planning import Planner
+from byzlab.project import Project
+from byzlab.report.variance import fit_inverse
+from byzlab.study import Study
+from fl_modules.algorithms.workbench import division
+from support import PERSONAL, TINY, command, mlflow_runs, report, write_params
+
+GRID = {**TINY, "defense": ["multikrum", "ag_multikrum"], "attack": "fe", "byzantine": 6, "seed": [0, 1, 2]}
+
+
+def test_tables_agree_with_the_runs(folder, trained):
+    write_params(mine={**GRID, "participation": [0.25, 0.5], "rounds": 8})
+    assert main(["run", "mine"]) == 0
+    runs = report("mine")
+    cells = runs.groupby(["defense", "participation"], sort=False)
+    table = report("mine", "tables/table1_accuracy.csv")
+    np.testing.assert_allclose(table[["mean", "std", "seeds"]], cells["accuracy"].agg(["mean", "std", "count"]))
+    first = table.iloc[0]
+    text = Path("reports/mine/tables/table2_participation.md").read_text()
+    assert f"| multikrum | {first['mean']:.2f} ± {first['std']:.2f} (3)† |" in text
+
+    test = stats.ttest_rel(*(cells.get_group((name, 0.5))["accuracy"] for name in ("ag_multikrum", "multikrum")))
+    gain = report("mine", "tables/ag_gain.csv").iloc[1]
+    assert (gain["low"], gain["high"]) == pytest.approx(tuple(test.confidence_interval()))
+
+    variance = report("mine", "variance/table3_variance.csv")
+    np.testing.assert_allclose(variance["mean"][1::2], cells["variance_multi_round"].mean())
+    assert {file.name for file in Path("reports/mine/figures").iterdir()} == {"accuracy.png", "accuracy.pdf"}
+    assert len(json.loads(Path("reports/mine/metrics.json").read_text())) == 4
+
+    saved = np.load("results/mine/partitions.npz")
+    settings = Study(Planner(Project.open()), "mine").check()[0].settings
+    used = division(settings).split(settings.dataset.build().load(folder)).clients
+    assert np.array_equal(saved[saved.files[0]], np.concatenate(used))
+    summary = report("mine", "partition.csv")
+    assert summary.filter(like="class_").sum(axis=1).tolist() == summary["size"].tolist()
+
+    client, logged = mlflow_runs("mine")
+    run = next(run for run in logged if run.data.tags["byzlab.key"] == runs["key"][0])
+    assert run.info.run_name == "digits, multikrum, fe, byzantine=6, participation=0.25, seed=0"
+    assert run.data.params["attack.epsilon"] == "1"
+    assert {"data_digest", "code_digest", "device", "torch"} <= run.data.tags.keys()
+    assert run.data.metrics["attackers_admitted_overall"] == pytest.approx(runs["attackers_admitted"][0])
+    for name in ("accuracy", "loss", "attackers_present", "attackers_admitted", "honest_kept"):
+        assert [point.step for point in client.get_metric_history(run.info.run_id, name)] == list(range(1, 9))
+    assert len(pd.read_csv(client.download_artifacts(run.info.run_id, "left_out.csv"))) == 8
+    summary = next(run for run in logged if run.info.run_name == "summary")
+    assert {"tables", "figures", "variance"} <= {file.path for file in client.list_artifacts(summary.info.run_id)}
+    assert len(summary.data.metrics) == 4 * 3
+
+
+def test_the_fit_recovers_a_and_b():
+    t = np.arange(1.0, 20)
+    assert fit_inverse(t, 3 / t + 0.5) == pytest.approx({"a": 3, "b": 0.5, "r_squared": 1, "rms_residual": 0}, abs=1e-9)
+
+
+def test_a_diverged_run_stays_in_the_tables(folder, trained):
+    runs = byzlab.run("mine", {**TINY, "byzantine": 6, "attack": {"name": "fe", "epsilon": [1, 1e30]}, "seed": [0, 1]})
+    assert runs["status"].tolist() == ["ok", "ok", "diverged", "diverged"]
+    table = report("mine", "tables/table1_accuracy.csv")
+    assert (table["seeds"].tolist(), table["diverged"].tolist()) == ([2, 2], [0, 2])
+    assert "‡" in Path("reports/mine/tables/table1_accuracy.md").read_text()
+
+
+def test_labels_stay_text_and_latex_compiles(folder, trained):
+    label = r"=a_b|$x^$ & 5% \input{z} <i>"
+    byzlab.run("mine", {**GRID, "defense": [{"name": "krum", "label": label}, "auror", "ag_auror"], "seed": 0})
+    assert report("mine")["defense"][0] == f"'{label}"
+    assert r"=a_b\|\$x^\$ \& 5% \\input{z} \<i\>" in Path("reports/mine/tables/table1_accuracy.md").read_text()
+    inputs = "".join(rf"\input{{{file}}}" for file in Path("reports/mine").rglob("*.tex"))
+    Path("paper.tex").write_text(rf"\documentclass{{article}}\begin{{document}}{inputs}\end{{document}}")
+    assert "Output written" in command("pdflatex", "-halt-on-error", "paper.tex").stdout
+
+
+@pytest.mark.parametrize(
+    "study",
+    [
+        {**TINY, "rounds": 1, "participation": 0.05},
+        {**TINY, "samples": [None, 10], "f": ["expected", 1], "defense": "median"},
+        {"cases": [TINY, PERSONAL, {"algorithm": "mean_estimation"}]},
+        {**PERSONAL, "lambda": [0, 0.5, 1], "weight_decay": [0, 0.1], "lr": 1e30},
+        {"algorithm": "mean_estimation", "lambda": [0, 0.5, 1], "sigma": 0, "sigma_h": 0},
+        {
+            "algorithm": "mean_estimation",
+            "lambda": [0, 0.5, 1],
+            "defense": "none",
+            "byzantine": [0, 9],
+            "attack": {"name": "fe", "epsilon": 1e200},
+        },
+    ],
+)
+def test_odd_studies_get_reports(folder, trained, study):
+    runs = byzlab.run("mine", study)
+    assert len(runs) == len(trained) == len(report("mine"))
+    assert len(mlflow_runs("mine")[1]) == len(runs) + 1
+
+
+def test_best_lambda_stands_beside_both_ends(folder, trained):
+    runs = byzlab.run("mine", {"algorithm": "mean_estimation", "lambda": [0, 0.3, 0.7, 1], "seed": [0, 1, 2, 3, 4]})
+    means, row = runs.groupby("lambda")["error"].mean(), report("mine", "tables/best_lambda.csv").iloc[0]
+    assert row[["local", "full", "best", "difference"]].tolist() == pytest.approx(
+        [means[0], means[1], means[0.7], means[1] - means[0.7]]
+    )
+    assert (row["best_lambda"], row["significant"]) == (0.7, True)
+
+
+def test_a_report_leaves_no_outdated_file(folder, trained):
+    byzlab.run("mine", {**GRID, "seed": 0})
+    assert Path("reports/mine/tables/ag_gain.md").exists()
+    byzlab.run("mine", {**GRID, "seed": 0, "defense": "multikrum"})
+    assert not Path("reports/mine/tables/ag_gain.md").exists()

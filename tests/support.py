@@ -1,0 +1,96 @@
+"""Small studies, and ways to run them."""
+
+import json
+import shutil
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+
+import pandas as pd
+
+from byzlab import stages
+from byzlab.project import Project
+from byzlab.store import read_lines
+from fl_modules.algorithms.federated import Federated
+from fl_modules.algorithms.fitting import fit
+from fl_modules.algorithms.personalized import Personalized
+from fl_modules.algorithms.workbench import Workbench
+from fl_modules.data import DATASETS
+from fl_modules.settings import parse_settings
+
+ROOT = Path(__file__).parents[1]
+BIN = Path(sys.executable).parent
+TINY = {"dataset": "digits", "rounds": 3, "clients": 20, "participation": 0.5, "local_epochs": 1}
+PERSONAL = {"algorithm": "personalized", "dataset": "digits", "rounds": 3, "clients": 7, "samples": 24}
+
+
+@cache
+def digits():
+    return DATASETS.resolve("digits").build().load(Path())
+
+
+def simulation(*runs, data=None, device="cpu"):
+    configs = [parse_settings(run) for run in runs]
+    algorithm = Federated if configs[0].algorithm == "federated" else Personalized
+    return algorithm(configs, Workbench(configs[0], data or digits(), device))
+
+
+def play(*runs, data=None):
+    """Each run's result, and its final weights."""
+    stack = simulation(*runs, data=data)
+    return [{**result, "weights": run.state["weights"]} for result, run in zip(fit(stack), stack.runs, strict=True)]
+
+
+def write_params(folder=Path(), top=None, **studies):
+    (folder / "params.yaml").write_text(json.dumps({"run": list(studies), "studies": studies, **(top or {})}, indent=1))
+
+
+def train(top=None, **studies):
+    """Writes the studies into the current folder and trains them. Returns the last one's records."""
+    write_params(top=top, **studies)
+    project = Project.open()
+    for name in studies:
+        stages.tune(project, name)
+        stages.train(project, name)
+    return list(read_lines(project.export(name)))
+
+
+def report(name, table="runs.csv"):
+    return pd.read_csv(Path("reports", name, table))
+
+
+def command(*words, check=True, **options):
+    program = BIN / words[0] if (BIN / words[0]).exists() else words[0]
+    done = subprocess.run([program, *map(str, words[1:])], capture_output=True, text=True, timeout=600, **options)
+    assert not check or done.returncode == 0, done.stdout + done.stderr
+    return done
+
+
+def wait_for(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.05)
+    return found
+
+
+def mlflow_runs(study, uri=None):
+    from mlflow import MlflowClient
+
+    client = MlflowClient(uri or f"sqlite:///{Path.cwd() / 'mlflow.db'}")
+    return client, client.search_runs([client.get_experiment_by_name(study).experiment_id], max_results=5000)
+
+
+@contextmanager
+def browser_page():
+    """A headless Chromium that can resolve no name, and so reaches only 127.0.0.1 and files."""
+    from playwright.sync_api import sync_playwright
+
+    closed = ["--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=closed)
+        yield browser.new_page(viewport={"width": 1400, "height": 900})
+        browser.close()

@@ -1,0 +1,113 @@
+"""The real DVC, workers and MLflow, in a project made by `byzlab init`."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from support import ROOT, TINY, command, mlflow_runs, report, write_params
+
+STUDY = {**TINY, "defense": ["none", "multikrum"], "attack": "lie", "byzantine": 6}
+
+
+def repro(*more):
+    done = command("dvc", "repro", *more)
+    return done.stdout + done.stderr
+
+
+def commit(message):
+    command("git", "add", "-A")
+    command("git", "commit", "-m", message)
+
+
+def current(study="mine"):
+    runs = [run.data.tags for run in mlflow_runs(study)[1] if run.data.tags["byzlab.kind"] == "run"]
+    assert len({tags["byzlab.key"] for tags in runs}) == len(runs)
+    return {tags["byzlab.key"] for tags in runs if tags["byzlab.current"] == "true"}
+
+
+@pytest.fixture(scope="module")
+def reproduced(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("project")
+    command("byzlab", "init", folder)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(folder)
+        command("git", "config", "user.name", "byzlab tests")
+        command("git", "config", "user.email", "tests@example.invalid")
+        write_params(top={"run": ["mine"], "devices": 1}, mine=STUDY, other={**TINY, "seed": 7})
+        commit("Start")
+        assert "0 runs stored, 2 to train" in repro()
+        commit("Reproduce")
+    return folder
+
+
+@pytest.fixture
+def project(reproduced, folder):
+    """A copy, which is also a moved folder."""
+    shutil.copytree(reproduced, folder, dirs_exist_ok=True)
+    return folder
+
+
+def test_a_second_call_trains_nothing_and_a_lost_database_is_rebuilt(project, reproduced):
+    assert "byzlab stage train" not in repro()
+    client, runs = mlflow_runs("mine")
+    assert all(run.info.artifact_uri.startswith(project.as_uri()) for run in runs)
+    assert all(client.list_artifacts(run.info.run_id) for run in runs)
+    first_commit = command("git", "rev-parse", "HEAD~").stdout.strip()
+    assert {run.data.tags.get("mlflow.source.git.commit") for run in runs} == {first_commit, None}
+
+    (moved := project / "moved").mkdir()
+    command("git", "clone", project, moved)
+    shutil.copytree(".byzlab", moved / ".byzlab")
+    done = command("dvc", "repro", cwd=moved)
+    assert "2 runs stored, 0 to train" in done.stderr
+    assert len(mlflow_runs("mine", f"sqlite:///{moved / 'mlflow.db'}")[1]) == 3
+    assert command("git", "status", "--porcelain", "reports", cwd=moved).stdout == ""
+
+
+def test_an_edit_shows_in_the_diffs_and_a_revert_restores_everything(project):
+    before = Path("reports/mine/runs.csv").read_bytes()
+    write_params(top={"run": ["mine"], "devices": 1}, mine={**STUDY, "seed": [0, 1]})
+    assert "2 runs stored, 2 to train" in repro()
+    assert "studies.mine.seed" in command("dvc", "params", "diff").stdout
+    assert "multikrum.accuracy" in command("dvc", "metrics", "diff").stdout
+    assert len(current()) == 4
+
+    command("git", "checkout", "params.yaml")
+    assert "to train" not in repro().replace("0 to train", "")
+    assert Path("reports/mine/runs.csv").read_bytes() == before
+    assert current() == set(report("mine")["key"])
+
+
+@pytest.mark.parametrize("where", [[], ["--temp"]])
+def test_experiments_use_the_real_store_and_database(project, where):
+    command("dvc", "exp", "run", *where, "-S", "+studies.mine.lr=0.00001")
+    assert len(list(project.glob(".byzlab/store/*/*"))) == 4
+    assert {run.data.params.get("lr") for run in mlflow_runs("mine")[1]} == {"0.1", "1e-05", None}
+    assert "1e-05" in command("dvc", "exp", "show", "--csv").stdout
+
+
+def test_repro_runs_another_study_with_no_edit(project):
+    params = Path("params.yaml").read_bytes()
+    assert "train@other" in command("byzlab", "repro", "other").stdout
+    assert Path("params.yaml").read_bytes() == params
+    assert report("other")["seed"].tolist() == [7]
+    assert json.loads(Path("reports/mine/metrics.json").read_text())
+
+
+def test_a_bad_setting_stops_dvc_before_any_training(project):
+    write_params(mine={**STUDY, "defense": "multikrun"})
+    done = command("dvc", "repro", check=False)
+    assert done.returncode
+    assert "did you mean 'multikrum'" in done.stderr
+    assert "Traceback" not in done.stderr
+    assert len(report("mine")) == 2
+
+
+def test_make_paper_names_real_studies():
+    from byzlab.config import Document
+
+    line = command("make", "--dry-run", "paper", cwd=ROOT).stdout.splitlines()[-1]
+    named = set(line.split("byzlab repro ")[1].split())
+    assert {"ag", "ag_rates"} <= named <= Document.read(ROOT / "params.yaml").data()["studies"].keys()
