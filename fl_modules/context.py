@@ -24,7 +24,7 @@ class Context:
     seed: int = 0
     weights: Tensor | None = None
     server_update: Tensor | None = None
-    """What the server itself would upload after training on its clean examples."""
+    """A trusted update: the server's on its clean examples or, in personalization, the receiver's own."""
     honest: Tensor | None = None
     """Which rows are honest. Only the `ideal` yardstick is told."""
     pending: list[Callable[[], object]] = field(default_factory=list)
@@ -34,6 +34,13 @@ class Context:
         if self.clients is None:
             raise NotApplicableError("a rule with memory needs a client id for each row")
         return self.clients
+
+    def trusted(self, rule: str) -> Tensor:
+        if self.server_update is None:
+            raise NotApplicableError(
+                f"{rule} needs clean data on the server: set server_samples, or pass server_update"
+            )
+        return self.server_update
 
     def defer(self, change: Callable[[], object]) -> None:
         """Queues a change of memory. It happens only if the decision is committed, so probing is free."""

@@ -1,10 +1,14 @@
 """Operations on rows `[..., n, d]` that stay right for hostile and for nearly equal values."""
 
+from collections.abc import Callable, Iterator
+
 import numpy as np
 import torch
 from torch import Tensor
 
-_BLOCK = 1 << 20  # values converted to float64 at a time
+_BLOCK = 1 << 18  # values that are worked on at a time
+_MANY = 48
+_CANCELLED = 0.02  # a squared distance this small a share of the squared lengths keeps five digits in float32
 
 
 def all_finite(rows: Tensor) -> bool:
@@ -17,37 +21,113 @@ def finite_rows(rows: Tensor) -> Tensor:
     return (rows.amax(-1).isfinite() & rows.amin(-1).isfinite()).nonzero()[:, 0]
 
 
+def combine(shares: Tensor, rows: Tensor) -> Tensor:
+    """The rows' weighted sum. Scaling before adding, and a cap on rounding, keep a mean of finite rows finite."""
+    return (shares.to(rows.dtype).unsqueeze(-2) @ rows)[..., 0, :].nan_to_num_(nan=float("nan"))
+
+
 def mean(rows: Tensor) -> Tensor:
-    """The mean row. Dividing before adding means that finite rows have a finite mean."""
-    shares = rows.new_full((1, rows.shape[-2]), 1 / rows.shape[-2])
-    return (shares @ rows)[..., 0, :].nan_to_num_(nan=float("nan"))
+    return combine(rows.new_full(rows.shape[-2:-1], 1 / rows.shape[-2]), rows)
+
+
+def norms(rows: Tensor) -> Tensor:
+    """Each row's length in float64."""
+    lengths = torch.linalg.vector_norm(rows, dim=-1).double()
+    if lengths.numel() and not (lengths.min() > 1e-15 and lengths.max() < 1e18):  # squares under- or overflow
+        return torch.linalg.vector_norm(rows, dim=-1, dtype=torch.float64)
+    return lengths
+
+
+def directions(rows: Tensor) -> Tensor:
+    """Rows of length one. A zero row stays zero."""
+    return rows / norms(rows).clamp(min=1e-30)[..., None].to(rows.dtype)
+
+
+def central_row(rows: Tensor) -> Tensor:
+    """The row of median length `[..., 1, d]`, which a minority cannot push far away."""
+    middle = torch.linalg.vector_norm(rows, dim=-1).median(-1, keepdim=True).indices
+    return rows.take_along_dim(middle[..., None], -2) if rows.dim() > 2 else rows[middle]
+
+
+def gram(rows: Tensor, origin: Tensor, dtype: torch.dtype = torch.float64) -> Tensor:
+    """Inner products `[..., n, n]` of the rows less the origin. Blocks multiply in `dtype`, and add in float64."""
+    width = max(4096, _BLOCK * (1 if rows.is_cpu else 64) // rows[..., 0].numel())
+    total = rows.new_zeros((*rows.shape[:-1], rows.shape[-2]), dtype=torch.float64)
+    for block, centre in zip(rows.split(width, -1), origin.to(dtype).split(width, -1), strict=True):
+        centred = block - centre if block.dtype == dtype else block.to(dtype).sub_(centre)
+        if _for_numpy(centred):  # which sees that the product is symmetric, and does half the work
+            with np.errstate(all="ignore"):
+                total += torch.from_numpy(centred.numpy() @ centred.numpy().T)
+        else:
+            total += centred @ centred.mT
+    return total
 
 
 def squared_distances(rows: Tensor) -> Tensor:
     """All pairs, `[..., n, n]` in float64.
 
-    A Gram matrix cancels badly for rows far from the origin, so the origin moves to the row of
-    median norm, which a minority cannot push far away.
+    They come from a Gram matrix, which cancels badly for rows that are close together and far
+    from its origin. So the origin moves among the rows, and the products are taken in float64.
+    For many rows on a CPU, that is done only for the pairs that float32 leaves in doubt.
     """
-    middle = torch.linalg.vector_norm(rows, dim=-1).median(-1, keepdim=True).indices
-    origin = rows.take_along_dim(middle[..., None], -2)
-    width = max(256, _BLOCK // rows[..., 0].numel())
-    gram = rows.new_zeros((*rows.shape[:-1], rows.shape[-2]), dtype=torch.float64)
-    for block, centre in zip(rows.split(width, -1), origin.split(width, -1), strict=True):
-        centred = block.to(torch.float64, copy=True).sub_(centre.double())
-        gram += centred @ centred.mT
-    norms = gram.diagonal(dim1=-2, dim2=-1)
-    return (norms[..., :, None] + norms[..., None, :] - (gram + gram.mT)).clamp_(min=0)
+    quick = rows.dtype == torch.float32 and _for_numpy(rows) and len(rows) >= _MANY
+    distances, lengths = _from_gram(gram(rows, central_row(rows), rows.dtype if quick else torch.float64))
+    if quick:
+        sure = (distances >= _CANCELLED * lengths) & distances.isfinite() & (lengths > 1e-25)
+        doubted = (~sure.fill_diagonal_(True)).any(1).nonzero()[:, 0]
+        if len(doubted):
+            close = rows[doubted]
+            distances[doubted[:, None], doubted] = _from_gram(gram(close, central_row(close)))[0]
+        distances.fill_diagonal_(0)
+    return distances
+
+
+def _from_gram(products: Tensor) -> tuple[Tensor, Tensor]:
+    own = products.diagonal(dim1=-2, dim2=-1)
+    lengths = own[..., :, None] + own[..., None, :]
+    return (lengths - (products + products.mT)).clamp_(min=0), lengths
+
+
+def _for_numpy(rows: Tensor) -> bool:
+    return rows.is_cpu and rows.dim() == 2 and not rows.requires_grad
+
+
+def principal_spread(distances: Tensor, shares: Tensor) -> tuple[Tensor, Tensor]:
+    """The weighted covariance's top eigenvalue, and each row's squared offset along its eigenvector.
+
+    It works from the squared distances, so its cost does not grow with d. `shares` sum to one.
+    """
+    to_centre = distances @ shares
+    products = (to_centre[:, None] + to_centre - distances - shares @ to_centre) / 2 * shares.sqrt()
+    values, vectors = torch.linalg.eigh(shares.sqrt()[:, None] * products)
+    return values[-1], (products @ vectors[:, -1]).square() / values[-1].clamp(min=1e-300)
 
 
 def sort_columns(rows: Tensor) -> Tensor:
     """Each coordinate's values in rising order."""
-    if rows.device.type != "cpu":
+    if not rows.is_cpu:
         return rows.sort(-2).values
     # NumPy's vectorised sort is about ten times faster than torch's on a CPU.
     return torch.from_numpy(np.sort(rows.numpy(), axis=-2))
 
 
+def by_sorted_columns(rows: Tensor, reduce: Callable[[Tensor], Tensor]) -> Tensor:
+    """Reduces the sorted columns, on a CPU in blocks that stay in its cache."""
+    width = max(64, _BLOCK // rows[..., 0].numel()) if rows.is_cpu else rows.shape[-1]
+    return torch.cat([reduce(sort_columns(block)) for block in rows.split(width, -1)], -1)
+
+
 def lowest(scores: Tensor, count: int) -> Tensor:
     """The indices of the lowest scores, lowest first. A tie goes to the earlier row."""
     return scores.argsort(dim=-1, stable=True)[..., :count]
+
+
+def krum_scores(distances: Tensor, f: int, spare: int = 2) -> Tensor:
+    """Each row's summed distance to its n − f − spare nearest others, and to at least one."""
+    neighbours = max(1, len(distances) - f - spare)
+    return sort_columns(distances)[1 : neighbours + 1].sum(0)
+
+
+def offsets(rows: Tensor, point: Tensor) -> Iterator[Tensor]:
+    """The rows less a point, some rows at a time, so that they are never all in memory."""
+    return (block - point for block in rows.split(max(1, _BLOCK // rows.shape[1])))

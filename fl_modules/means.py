@@ -19,6 +19,10 @@ class RunningMeans(Component):
         counts = self.state.get("counts", {})
         return [counts.get(client, 0) for client in clients]
 
+    def stored(self, clients: Sequence[Hashable]) -> Tensor:
+        """A copy of the clients' means. A newcomer's row is finite, and means nothing."""
+        return self.state["table"][[self.state["slots"].get(client, 0) for client in clients]]
+
     def including(self, rows: Tensor, clients: Sequence[Hashable]) -> Tensor:
         """The means as they would be with these rows added. Nothing is stored."""
         if not self.state:
@@ -27,10 +31,8 @@ class RunningMeans(Component):
             1 / (count + 1) if self.decay is None or count == 0 else 1 - self.decay for count in self.attended(clients)
         ]
         share = rows.new_tensor(shares)[:, None]
-        # A newcomer reads any slot, and gives it no weight.
-        past = self.state["table"][[self.state["slots"].get(client, 0) for client in clients]]
         # Scaling before adding keeps values near the largest float finite.
-        return past.mul_(1 - share).addcmul_(rows, share).nan_to_num_()
+        return self.stored(clients).mul_(1 - share).addcmul_(rows, share).nan_to_num_()
 
     def store(self, means: Tensor, clients: Sequence[Hashable]) -> None:
         if not clients:

@@ -1,14 +1,16 @@
 """Turns a name with options, as written in `params.yaml`, into a checked choice of component."""
 
 import inspect
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cache
+from math import isfinite
 from typing import Any, TypeVar
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from .errors import InputError, unknown
+from .plugins import is_reference, load
 
 Factory = Callable[..., Any]
 F = TypeVar("F", bound=Factory)
@@ -25,7 +27,9 @@ class Choice:
     factory: Factory = field(compare=False, repr=False)
 
     def build(self, **given: Any) -> Any:
-        return self.factory(**given, **self._options(Choice.build))
+        """Passes on those of the `given` that the component asks for."""
+        wanted = {name: value for name, value in given.items() if name in parameters_of(self.factory)}
+        return self.factory(**wanted, **self._options(Choice.build))
 
     def spec(self, labelled: bool = True) -> dict[str, Any]:
         """Plain data that resolves to this choice again."""
@@ -55,7 +59,9 @@ class Registry:
     the kind's own name holds another component of that kind, which is how wrappers are written.
     """
 
-    def __init__(self, kind: str, given: tuple[str, ...] = ()) -> None:
+    def __init__(self, kind: str, given: tuple[str, ...] = (), adapt: Callable[[Any], Factory] | None = None) -> None:
+        """`adapt` turns what a user's `file.py:Name` points at into a component of this kind."""
+        self.adapt = cache(adapt) if adapt else None
         self.kind = kind
         self.given = given
         self.factories: dict[str, Factory] = {}
@@ -71,7 +77,7 @@ class Registry:
         return list(self.factories)
 
     def parameters(self, factory: Factory) -> dict[str, inspect.Parameter]:
-        return {name: p for name, p in _parameters(factory).items() if name not in self.given}
+        return {name: p for name, p in parameters_of(factory).items() if name not in self.given}
 
     def choose(self, spec: Spec | Choice, options: Mapping[str, Any] | None = None) -> Choice:
         """Resolves a spec whose options may also come as a Python call's keywords."""
@@ -94,6 +100,8 @@ class Registry:
         options = {}
         for option, parameter in parameters.items():
             value = written.get(option, parameter.default)
+            if option not in written and value is not parameter.empty and not _is_plain(value):
+                continue  # a default such as a class is part of the code, and cannot be stored
             if value is parameter.empty:
                 raise InputError(f"{name} needs the option {option!r}")
             options[option] = self._check(name, parameter, value)
@@ -101,17 +109,24 @@ class Registry:
         return Choice(name, options, str(label or self._label(name, changed)), factory)
 
     def _find(self, name: str) -> tuple[str, Factory]:
+        if is_reference(name):
+            if not callable(found := load(name)):
+                raise InputError(f"{name} is neither a function nor a class")
+            return name, self.adapt(found) if self.adapt else found
         if name.lower() not in self.factories:
             raise unknown(self.kind, name, self.names())
         return name.lower(), self.factories[name.lower()]
 
     def _check(self, name: str, parameter: inspect.Parameter, value: Any) -> Any:
-        if parameter.name == self.kind:
+        if parameter.name == self.kind and not is_reference(name):
             return self.resolve(value)
         if parameter.annotation is parameter.empty:
             return value
+        if value is parameter.default and type(value) is not int:
+            return value
         try:
-            return _adapter(parameter.annotation).validate_python(value)
+            checked = _adapter(parameter.annotation).validate_python(value)
+            return checked if _is_plain(checked) else value
         except ValidationError as error:
             raise InputError(f"{name}'s {parameter.name} is {value!r}: {error.errors()[0]['msg']}") from None
 
@@ -125,7 +140,7 @@ class Registry:
 
 
 @cache
-def _parameters(factory: Factory) -> dict[str, inspect.Parameter]:
+def parameters_of(factory: Factory) -> dict[str, inspect.Parameter]:
     parameters = inspect.signature(factory, eval_str=True).parameters
     return {name: p for name, p in parameters.items() if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)}
 
@@ -133,3 +148,19 @@ def _parameters(factory: Factory) -> dict[str, inspect.Parameter]:
 @cache
 def _adapter(annotation: Any) -> TypeAdapter[Any]:
     return TypeAdapter(annotation, config=ConfigDict(allow_inf_nan=False, arbitrary_types_allowed=True))
+
+
+def _is_plain(value: Any) -> bool:
+    """Whether JSON holds it unchanged."""
+    if isinstance(value, list | dict):
+        return all(map(_is_plain, value if isinstance(value, list) else value.values()))
+    return value is None or isinstance(value, str | int) or (isinstance(value, float) and isfinite(value))
+
+
+def with_options(original: Factory, build: Factory, dropped: Container[str]) -> Factory:
+    """Makes `build(**options)` show the original's parameters, and its documentation."""
+    keyword = inspect.Parameter.KEYWORD_ONLY
+    kept = [p.replace(kind=keyword) for name, p in parameters_of(original).items() if name not in dropped]
+    vars(build)["__signature__"] = inspect.Signature(kept)
+    build.__doc__ = original.__doc__
+    return build

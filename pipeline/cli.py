@@ -42,6 +42,60 @@ def _init(arguments: Arguments) -> None:
     init(arguments.folder)
 
 
+def _list(arguments: Arguments) -> None:
+    from . import catalogue
+
+    sections = catalogue.settings() if arguments.what == "settings" else catalogue.components()
+    print((catalogue.as_markdown if arguments.markdown else catalogue.as_text)(sections), end="")
+
+
+def _check(arguments: Arguments) -> int:
+    from .catalogue import check
+    from .config import Document
+
+    return 0 if check(Document(arguments.component, "the component").data(), arguments.attack) else 1
+
+
+def _plan(arguments: Arguments) -> None:
+    from .forecast import forecast
+
+    project = _project(arguments)
+    for study in arguments.studies or project.params.run:
+        print(forecast(project, study))
+
+
+def _audit(arguments: Arguments) -> None:
+    from .audit import audit
+    from .audit_text import FORMATS
+
+    print(FORMATS[arguments.format](audit(_project(arguments), arguments.old, arguments.new)))
+
+
+def _trace(arguments: Arguments) -> None:
+    from .tracing import trace
+
+    print(trace(_project(arguments), arguments.study, arguments.cell))
+
+
+def _verify(arguments: Arguments) -> int:
+    from .verifying import verify
+
+    project = _project(arguments)
+    return 0 if verify(project, arguments.studies or project.params.run, arguments.sample) else 1
+
+
+def _gc(arguments: Arguments) -> None:
+    from .cleaning import clean
+
+    clean(_project(arguments), arguments.delete, arguments.yes)
+
+
+def _bench(arguments: Arguments) -> None:
+    from .bench import bench
+
+    bench(arguments.parts, arguments.device, arguments.repeats, arguments.small)
+
+
 def _stage(arguments: Arguments) -> None:
     from . import stages
 
@@ -61,14 +115,46 @@ def _parser() -> argparse.ArgumentParser:
         return own
 
     run = command(_run, "train and report studies of ./params.yaml, without DVC")
-    run.add_argument("studies", nargs="*", metavar="STUDY", help="by default, those under `run`")
-    run.add_argument("--devices", help="auto, cpu, cuda, a number of workers, or a list such as cuda:0,cuda:1")
 
     repro = command(_repro, "run `dvc repro` on studies that are not under `run`")
     repro.add_argument("studies", nargs="+", metavar="STUDY")
 
     init = command(_init, "make a git and DVC project with params.yaml, dvc.yaml and an example defense")
     init.add_argument("folder", type=Path, metavar="DIR")
+
+    listing = command(_list, "show the components or the settings, with their defaults")
+    listing.add_argument("what", nargs="?", choices=("components", "settings"), default="components")
+    listing.add_argument("--markdown", action="store_true")
+
+    check = command(_check, "run the contracts on a defense or an attack")
+    check.add_argument("component", help="as in params.yaml: file.py:Name, or '{name: file.py:Name, option: 1}'")
+    check.add_argument("--attack", action="store_true", help="a plain function is otherwise taken for a defense")
+
+    plan = command(_plan, "say what is stored, what would train and why, and roughly at what cost")
+    verify = command(_verify, "retrain a sample of stored runs and compare; exits 1 if any is different")
+    verify.add_argument("--sample", type=int, default=3, metavar="N", help="runs of each study (default 3)")
+    for own in (run, plan, verify):
+        own.add_argument("studies", nargs="*", metavar="STUDY", help="by default, those under `run`")
+        own.add_argument("--devices", help="auto, cpu, cuda, a number of workers, or a list such as cuda:0,cuda:1")
+
+    audit = command(_audit, "show which settings changed between two revisions, by whom, and what moved")
+    audit.add_argument("old", nargs="?", default="HEAD", metavar="REV", help="by default, HEAD")
+    audit.add_argument("new", nargs="?", metavar="REV", help="by default, the working tree")
+    audit.add_argument("--format", choices=("text", "markdown", "json"), default="text")
+
+    trace = command(_trace, "show the runs behind a table's cell, with their provenance and MLflow pages")
+    trace.add_argument("study", metavar="STUDY")
+    trace.add_argument("cell", nargs="*", metavar="SETTING=VALUE")
+
+    gc = command(_gc, "show the stored runs that nothing uses any more")
+    gc.add_argument("--delete", action="store_true", help="remove them, after asking")
+    gc.add_argument("--yes", action="store_true", help="with --delete, answer yes")
+
+    bench = command(_bench, "time byzlab against its baselines, on made-up data")
+    bench.add_argument("parts", nargs="*", metavar="PART", help="training, rounds, models, defenses, workers, commands")
+    bench.add_argument("--device", help="by default, the first GPU or else the CPU")
+    bench.add_argument("--repeats", type=int, default=5)
+    bench.add_argument("--small", action="store_true", help="tiny sizes, which only show that it works")
 
     stages = command(_stage, "run one stage, as dvc.yaml does").add_subparsers(dest="stage", required=True)
     for stage in ("plan", "publish"):

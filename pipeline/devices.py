@@ -1,6 +1,8 @@
 """Which devices get a worker."""
 
+import platform
 import re
+from pathlib import Path
 
 import psutil
 import torch
@@ -14,8 +16,10 @@ _WORKER_BYTES = 3 << 29  # torch, and CIFAR-10 in float32
 
 
 def device_kind(params: Params) -> str:
-    if params.executor == "dask" and params.devices in ("cpu", "cuda"):
-        return params.devices  # this machine need not have what the cluster has
+    if params.executor == "dask":  # this machine need not have what the cluster has
+        if params.devices not in ("cpu", "cuda"):
+            raise InputError("devices: with `executor: dask`, say whether the workers use cpu or cuda")
+        return params.devices
     return worker_devices(params)[0].split(":")[0]
 
 
@@ -39,3 +43,16 @@ def worker_devices(params: Params) -> list[str]:
     if len({device == "cpu" for device in devices}) > 1:
         raise InputError("devices: CPUs and GPUs round differently, so a study uses only one kind")
     return devices
+
+
+def numerics(kind: str) -> str:
+    """What decides how a run rounds, as far as its key is concerned."""
+    return f"{kind}, torch {'.'.join(torch.__version__.split('.')[:2])}"
+
+
+def device_name(device: str) -> str:
+    if device != "cpu":
+        return torch.cuda.get_device_name(device)
+    facts = Path("/proc/cpuinfo")
+    model = re.search(r"model name\s*: (.*)", facts.read_text()) if facts.exists() else None
+    return f"{model[1] if model else platform.machine()} ({torch.backends.cpu.get_cpu_capability()})"

@@ -51,12 +51,12 @@ class Queue:
         # The longest first. Runs with one seed go together, as they share draws.
         for run in sorted(runs, key=lambda run: (-cost(run), run.settings.seed)):
             alike.setdefault(_kind(run), []).append(run)
-        self._groups = [Group(deque(own), sum(map(cost, own)) / workers, len(own)) for own in alike.values()]
+        self.groups = [Group(deque(own), sum(map(cost, own)) / workers, len(own)) for own in alike.values()]
         self._again: deque[Stack] = deque()
         self._lock = threading.Lock()
 
     def next_group(self) -> Group | None:
-        return next((group for group in self._groups if group.waiting), None)
+        return next((group for group in self.groups if group.waiting), None)
 
     def take(self, group: Group, limit: int) -> Stack:
         runs: list[Planned] = []

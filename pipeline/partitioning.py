@@ -9,6 +9,7 @@ from fl_modules.data import Dataset
 from fl_modules.errors import InputError
 from fl_modules.files import write_atomically
 from fl_modules.models import make_model
+from fl_modules.plugins import describe_error
 from fl_modules.settings import Learning
 
 from .naming import describe
@@ -56,3 +57,6 @@ def _check_model(settings: Learning, data: Dataset) -> None:
         make_model(settings.model, data.inputs.shape[1:], len(data.classes))
     except InputError as error:
         raise InputError(f"model: {error}") from None
+    except Exception as error:
+        shape = list(data.inputs.shape[1:])
+        raise InputError(f"model: it failed on inputs of shape {shape}:\n{describe_error(error)}") from None

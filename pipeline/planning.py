@@ -3,27 +3,29 @@
 import hashlib
 import json
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from functools import cached_property
 from typing import Any
 
 import torch
 
+from fl_modules import plugins
 from fl_modules.algorithms.exchange import assumed_attackers, make_exchange
 from fl_modules.context import Context
 from fl_modules.data import DATASETS, format_of
 from fl_modules.data.participation import share_of
 from fl_modules.errors import InputError, unknown
+from fl_modules.plugins import is_reference, locate
 from fl_modules.registry import Choice
 from fl_modules.settings import Learning, Settings, parse_settings
 
 from .code import Code, Symbol, own_symbol, symbol
-from .devices import device_kind
+from .devices import device_kind, numerics
 from .grid import Point
 from .project import Project
 
-_REHEARSED_UP_TO = 2000  # clients a round; beyond it a rehearsal would take as long as a round
+_REHEARSED_UP_TO = 200  # clients a round; beyond it a rehearsal would take as long as a round
 
 
 def digest(value: Any) -> str:
@@ -36,6 +38,8 @@ class Planned:
     basis: dict[str, str]
     """What the result depends on besides the settings: the data, the code and the numerics."""
     guaranteed: bool
+    sources: dict[str, bytes]
+    """The files of the project that its code is in."""
 
     @cached_property
     def values(self) -> dict[str, Any]:
@@ -67,9 +71,13 @@ def components(settings: Settings) -> list[Choice]:
     return [part for value in settings.values().values() if isinstance(value, Choice) for part in value.walk()]
 
 
+def definition(choice: Choice) -> Symbol:
+    return locate(choice.name) if is_reference(choice.name) else symbol(choice.factory)
+
+
 def code_roots(settings: Settings) -> list[Symbol]:
     loop = [f"fl_modules.algorithms.{module}" for module in (settings.algorithm, "fitting")]
-    return [*map(own_symbol, loop), *(symbol(choice.factory) for choice in components(settings))]
+    return [*map(own_symbol, loop), *map(definition, components(settings))]
 
 
 class Planner:
@@ -77,10 +85,11 @@ class Planner:
 
     def __init__(self, project: Project) -> None:
         self.project = project
+        plugins.forget()
         self.code = Code([project.root])
         self._known: dict[str, Any] = {}
         with project.document.blame():
-            self.numerics = f"{device_kind(project.params)}, torch {'.'.join(torch.__version__.split('.')[:2])}"
+            self.numerics = numerics(device_kind(project.params))
 
     def settings(self, point: Point) -> Settings:
         with self.project.document.blame(*point.place, fallback=point.place[:2]):
@@ -91,18 +100,27 @@ class Planner:
             self._guaranteed(settings)
             return settings
 
+    def draft(self, point: Point) -> Planned:
+        """With its settings and its code's digest, but no look at the data, and so no true key."""
+        settings = self.settings(point)
+        names = repr([settings.algorithm, *(choice.name for choice in components(settings))])
+        code, sources = self._once(f"code {names}", lambda: self._code(settings))
+        return Planned(settings, {"code": code, "numerics": self.numerics}, self._guaranteed(settings), sources)
+
     def plan(self, points: Iterable[Point]) -> list[Planned]:
         """Checks every run before it touches any data."""
-        return [self.keyed(settings) for settings in [self.settings(point) for point in points]]
+        return [self._with_data(run) for run in [self.draft(point) for point in points]]
 
-    def keyed(self, settings: Settings) -> Planned:
-        names = repr([settings.algorithm, *(choice.name for choice in components(settings))])
-        code = self._once(f"code {names}", lambda: self.code.digest(code_roots(settings)))
-        basis = {"code": code, "numerics": self.numerics}
-        if isinstance(settings, Learning):
-            source = settings.dataset
-            basis["data"] = self._once(f"data {source.spec()}", lambda: source.build().digest(self.project.data)[:16])
-        return Planned(settings, basis, self._guaranteed(settings))
+    def _with_data(self, run: Planned) -> Planned:
+        if not isinstance(run.settings, Learning):
+            return run
+        source = run.settings.dataset
+        data = self._once(f"data {source.spec()}", lambda: source.build().digest(self.project.data)[:16])
+        return replace(run, basis={**run.basis, "data": data})
+
+    def _code(self, settings: Settings) -> tuple[str, dict[str, bytes]]:
+        roots = code_roots(settings)
+        return self.code.digest(roots), self.code.users_files(roots, self.project.root)
 
     def _once(self, name: str, compute: Any) -> Any:
         if name not in self._known:
@@ -124,7 +142,7 @@ class Planner:
 
     def _guaranteed(self, settings: Settings) -> bool:
         n, f = share_of(settings.clients, getattr(settings, "participation", 1)), assumed_attackers(settings)
-        served = bool(getattr(settings, "server_samples", 0))
+        served = settings.algorithm == "personalized" or bool(getattr(settings, "server_samples", 0))
         name = f"defense {settings.defense.spec()} {n} {f} {served}"
         return self._once(name, lambda: _rehearse(settings, n, f, served))
 
@@ -133,7 +151,8 @@ def _rehearse(settings: Settings, n: int, f: int, served: bool) -> bool:
     """Refuses a rule that cannot be computed at this n and f. Returns whether its guarantee holds."""
     try:
         defense = make_exchange(settings).defense
-        if n <= _REHEARSED_UP_TO:
+        # A user's rule may rely on the real d.
+        if n <= _REHEARSED_UP_TO and not any(is_reference(part.name) for part in settings.defense.walk()):
             rows = torch.randn(n + 1, 8, generator=torch.Generator().manual_seed(0))
             server = rows[n] if served else None
             context = Context(f, tuple(range(n)), 0, 0, rows[n], server, torch.ones(n, dtype=torch.bool))

@@ -29,6 +29,8 @@ class Project:
     root: Path
     document: Document
     params: Params
+    scratch: Path | None = None
+    """A folder to use in place of the real store and checkpoints."""
 
     @classmethod
     def open(cls, studies: Mapping[str, Any] | None = None, **overrides: Any) -> "Project":
@@ -36,6 +38,12 @@ class Project:
         root = Path.cwd()
         file = root / "params.yaml"
         document = Document.read(file) if studies is None or file.exists() else Document()
+        return cls.of(root, document, studies, **overrides)
+
+    @classmethod
+    def of(
+        cls, root: Path, document: Document, studies: Mapping[str, Any] | None = None, **overrides: Any
+    ) -> "Project":
         written = document.data() or {}
         if not isinstance(written, dict):
             raise InputError(f"{document.name} must be a mapping with the keys 'run' and 'studies'")
@@ -61,7 +69,7 @@ class Project:
 
     @property
     def private(self) -> Path:
-        return self.home / ".byzlab"
+        return self.scratch or self.home / ".byzlab"
 
     @property
     def store(self) -> Store:

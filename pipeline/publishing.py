@@ -21,6 +21,24 @@ def _remote() -> str | None:
     return os.environ.get("MLFLOW_TRACKING_URI") or None
 
 
+def _public(address: str) -> str:
+    scheme, _, rest = address.rpartition("@")[0].partition("//")
+    return (f"{scheme}//" if rest else "") + address.rpartition("@")[2].partition("?")[0]
+
+
+def run_pages(project: Project, study: str) -> dict[str, str]:
+    """By key, the address of each logged run in the UI."""
+    remote = _remote()
+    if remote or (project.home / "mlflow.db").exists():
+        with project.turn(), _tolerating_outage(project):
+            experiment = open_experiment(project, study)
+            server = _public(remote).rstrip("/") if remote and remote.startswith("http") else "http://127.0.0.1:5000"
+            return {
+                key: f"{server}/#/experiments/{experiment.id}/runs/{run[0]}" for key, run in experiment.runs.items()
+            }
+    return {}
+
+
 def open_experiment(project: Project, study: str) -> "Experiment":
     from .tracking import Experiment
 
@@ -40,8 +58,7 @@ def _tolerating_outage(project: Project) -> Iterator[None]:
             reason = str(error).splitlines()[0]
             raise OSError(f"{project.home / 'mlflow.db'} could not be updated: {reason}") from error
         # The error's own text, like the address, may quote a password.
-        address = remote.rpartition("@")[2].partition("?")[0]
-        say(f"MLflow at {address} could not be updated ({type(error).__name__}). The next run will catch up.")
+        say(f"MLflow at {_public(remote)} could not be updated ({type(error).__name__}). The next run will catch up.")
 
 
 class RunLogger:

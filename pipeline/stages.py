@@ -13,7 +13,6 @@ from .store import read_lines, write_lines
 if TYPE_CHECKING:
     from .planning import Planned
     from .study import Outcomes, Study
-    from .training import Trainer
 
 _CODE = {
     "tune": ("tuning", "report.tuning"),
@@ -44,43 +43,30 @@ def tune(project: Project, name: str) -> None:
     outcomes: Outcomes = {}
     written = project.study(name)
     if "tune" in written or "'tuned':" in repr(written):
+        from .partitioning import divide
         from .training import Trainer
+        from .tuning import resolve
 
         study = _open(project, name)
+        divide(project, name, study.check())
         with project.turn(), Trainer(project) as trainer:
-            _search(study, trainer, outcomes)
+            resolve(study, trainer.train, outcomes)
     write_lines(project.searches(name), [outcomes])
     with fresh(project.reports(name) / "tuning") as folder:
         own = outcomes.get(name, [])
         chosen = {o["name"]: {**o["chosen"], f"validation_{o['metric']}": o["score"]} for o in own}
         write_atomically(project.reports(name) / "tuned.json", json.dumps(chosen, indent=1).encode() + b"\n")
         if own:
+            say("\n".join(f"{outcome['name']}: chose {outcome['chosen']}" for outcome in own))
             from .report.tuning import write_tuning
 
             write_tuning(own, folder)
 
 
-def _search(study: "Study", trainer: "Trainer", outcomes: "Outcomes") -> None:
-    """Runs the searches that the study refers to, and then its own. Repeating one only reads the store."""
-    from .partitioning import divide
-    from .tuning import search_all
-
-    divide(study.project, study.name, study.check())
-    for name, source in study.sources.items():
-        if name not in outcomes:
-            _search(source, trainer, outcomes)
-    if study.search:
-        cells = study.cells(outcomes)
-        found = search_all(study.planner, trainer, study.name, study.search, cells)
-        outcomes[study.name] = [a | b for a, b in zip(study.describe_cells(cells), found, strict=True)]
-        for outcome in outcomes[study.name]:
-            say(f"{outcome['name']}: chose {outcome['chosen']}")
-
-
 def partition(project: Project, name: str) -> None:
     from .partitioning import write_partitions
 
-    write_partitions(project, name, _runs(project, name))
+    write_partitions(project, name, planned_runs(project, name))
 
 
 def train(project: Project, name: str) -> None:
@@ -88,7 +74,7 @@ def train(project: Project, name: str) -> None:
     from .study import labelled
     from .training import Trainer
 
-    runs = _runs(project, name)
+    runs = planned_runs(project, name)
     labels = labelled(runs)
     with project.turn():
         with Trainer(project) as trainer:
@@ -140,6 +126,6 @@ def _open(project: Project, name: str) -> "Study":
     return Study(Planner(project), name)
 
 
-def _runs(project: Project, name: str) -> list["Planned"]:
+def planned_runs(project: Project, name: str) -> list["Planned"]:
     study = _open(project, name)
     return study.runs(next(read_lines(project.searches(name))) if study.is_tuned else {})

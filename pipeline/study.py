@@ -105,7 +105,7 @@ class Study:
 
     def _chosen(self, point: Point, outcomes: Outcomes) -> Point:
         def look_up(study: str, setting: str) -> float:
-            row = self.planner.keyed(self.planner.settings(self._fill(point, self._stand_in))).row
+            row = self.planner.draft(self._fill(point, self._stand_in)).row
             matching = [o for o in outcomes[study] if all(row.get(axis) == v for axis, v in o["cell"].items())]
             if not matching:
                 searched = "; ".join(outcome["name"] for outcome in outcomes[study])

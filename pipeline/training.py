@@ -33,6 +33,19 @@ def stored(project: Project, run: Planned) -> Record | None:
         return None
 
 
+def task_for(project: Project, runs: list[Planned]) -> Task:
+    checkpoints = [project.checkpoint(run.key) for run in runs]
+    sources = {name: text for run in runs for name, text in run.sources.items()}
+    return Task(
+        [run.values for run in runs],
+        project.data,
+        [run.basis for run in runs],
+        sources,
+        checkpoints,
+        project.params.checkpoint_seconds,
+    )
+
+
 class Trainer:
     """Keeps its workers, and so their data, from one call to the next."""
 
@@ -125,7 +138,7 @@ class _Job:
         waiting = list(group.waiting)
         largest = sorted(waiting, key=lambda run: run.settings.clients)[-1:]
         for _ in range(_MOST_LOSSES if waiting else 0):
-            limit = self._call(worker, "stack_limit", self._task([*waiting[:1], *largest]))
+            limit = self._call(worker, "stack_limit", task_for(self.project, [*waiting[:1], *largest]))
             if not isinstance(limit, WorkerLostError):
                 return 1 if isinstance(limit, Failure) else limit  # training will meet and report the failure
         return 1
@@ -135,7 +148,9 @@ class _Job:
             return
         write_atomically(progress_file, b"0")
         self.running[progress_file] = sum(map(cost, stack.runs))
-        outcome = self._call(worker, "train_stack", replace(self._task(stack.runs), progress_file=progress_file))
+        outcome = self._call(
+            worker, "train_stack", replace(task_for(self.project, stack.runs), progress_file=progress_file)
+        )
         del self.running[progress_file]
         if isinstance(outcome, list):
             for run, result in zip(stack.runs, outcome, strict=True):
@@ -162,12 +177,6 @@ class _Job:
         self.project.checkpoint(run.key).unlink(missing_ok=True)
         self.done.append(cost(run))
         self.events.put(run.key)
-
-    def _task(self, runs: list[Planned]) -> Task:
-        project = self.project
-        checkpoints = [project.checkpoint(run.key) for run in runs]
-        digest = runs[0].basis.get("data", "")
-        return Task([run.values for run in runs], project.data, digest, checkpoints, project.params.checkpoint_seconds)
 
     @staticmethod
     def _call(worker: Worker, action: Action, task: Task) -> Any:

@@ -1,6 +1,6 @@
 """Searches with Optuna. A search is a generator that asks for runs, so that many can share stacks."""
 
-from collections.abc import Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from math import inf
 from statistics import fmean
@@ -13,9 +13,10 @@ from .grid import Point
 from .planning import Planned, Planner
 from .searches import Range, Search, is_whole, read_setting, with_values
 from .store import Record
-from .training import Trainer
+from .study import Outcomes, Study
 
 T = TypeVar("T")
+Train = Callable[[str, Sequence[Planned]], None]
 Asking = Generator[list[Planned], None, T]
 """Yields runs, and finds them in the store when it is resumed."""
 
@@ -31,14 +32,27 @@ class Trial:
     """The attacker's own search against these values."""
 
 
-def search_all(planner: Planner, trainer: Trainer, title: str, search: Search, cells: list[Point]) -> list[Record]:
+def resolve(study: Study, train: Train, outcomes: Outcomes) -> Outcomes:
+    """Adds the searches that the study refers to, and then its own. Repeating one only reads the store."""
+    for name, source in study.sources.items():
+        if name not in outcomes:
+            source.check()
+            resolve(source, train, outcomes)
+    if study.search:
+        cells = study.cells(outcomes)
+        found = _search_all(study.planner, train, study.name, study.search, cells)
+        outcomes[study.name] = [a | b for a, b in zip(study.describe_cells(cells), found, strict=True)]
+    return outcomes
+
+
+def _search_all(planner: Planner, train: Train, title: str, search: Search, cells: list[Point]) -> list[Record]:
     """For each cell, the `chosen` values and every trial. Replaying it through the store gives the same."""
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     sides = [(ranges, sign) for ranges, sign in ((search.best, 1), (search.worst, -1)) if ranges]
     asking = _together(_Searcher(planner, search).optimise(cell, sides) for cell in cells)
     try:
         while True:
-            trainer.train(title, next(asking))
+            train(title, next(asking))
     except StopIteration as stop:
         return [
             {"chosen": best.values, "score": _plain(best.score), "trials": [_as_record(t) for t in trials]}

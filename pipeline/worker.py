@@ -1,14 +1,22 @@
 """What a worker process does: it trains a stack of runs on one device."""
 
+import atexit
 import json
+import os
 import platform
+import shutil
 import time
+from collections.abc import Mapping
 from functools import cache
 from importlib.metadata import version
+from pathlib import Path
+from tempfile import mkdtemp
 from typing import Any
 
 import torch
+from lightning import Callback
 
+from fl_modules import plugins
 from fl_modules.algorithms.base import Simulation
 from fl_modules.algorithms.callbacks import Checkpoints, Progress
 from fl_modules.algorithms.federated import Federated
@@ -18,14 +26,19 @@ from fl_modules.algorithms.personalized import Personalized
 from fl_modules.algorithms.workbench import Workbench
 from fl_modules.engine.memory import free_gpu_bytes, reuse_freed_memory
 from fl_modules.errors import InputError
+from fl_modules.files import write_atomically
 from fl_modules.settings import Learning, parse_settings
 
+from .code import Code
+from .devices import device_name, numerics
 from .executors.task import Task
+from .planning import code_roots
 
 _CPU_STACK = {"federated": 6, "personalized": 4, "mean_estimation": 250}
 _CPU_BYTES = 1 << 30
 _GPU_SHARE = 0.4  # of free memory, for the runs' own state; the engine takes its share beside it
 _benches: dict[str, Workbench] = {}
+_provided: dict[str, bytes] = {}
 
 
 def stack_limit(task: Task, device: str) -> int:
@@ -47,14 +60,28 @@ def stack_limit(task: Task, device: str) -> int:
 def train_stack(task: Task, device: str) -> list[dict[str, Any]]:
     """Each run's result, with its provenance."""
     configs = [parse_settings(written) for written in task.settings]
+    code = _code(tuple(task.sources.items()), plugins.root())
+    for config, basis in zip(configs, task.bases, strict=True):
+        if (code.digest(code_roots(config)), numerics(device.split(":")[0])) != (basis["code"], basis["numerics"]):
+            raise InputError("the worker's byzlab or torch is not the one that the study was planned with")
     simulation = _simulation(configs, task, device)
-    callbacks = [Progress(task.progress_file)] if task.progress_file else []
-    checkpoints = [Checkpoints(task.checkpoints, device, task.checkpoint_seconds)] if task.checkpoints else []
+    callbacks: list[Callback] = []
+    # A worker on another machine may share no disk with us.
+    if task.progress_file and task.progress_file.exists():
+        callbacks.append(Progress(task.progress_file))
+    if task.checkpoints and task.checkpoints[0].parents[1].is_dir():
+        callbacks.append(Checkpoints(task.checkpoints, device, task.checkpoint_seconds))
     started = time.perf_counter()
-    results = fit(simulation, [*callbacks, *checkpoints])
+    results = fit(simulation, callbacks)
     seconds = (time.perf_counter() - started) / len(configs)
     provenance = {**_machine(device), **simulation.numerics, "seconds": round(seconds, 4)}
     return [{**result, "provenance": provenance} for result in results]
+
+
+@cache
+def _code(sources: object, folder: Path) -> Code:
+    """Read once for each version of the user's files."""
+    return Code([folder])
 
 
 def _simulation(configs: list[Any], task: Task, device: str) -> Simulation[Any]:
@@ -66,17 +93,29 @@ def _simulation(configs: list[Any], task: Task, device: str) -> Simulation[Any]:
 
 def _bench(settings: Learning, task: Task, device: str) -> Workbench:
     """Keeps the last one, since stacks on the same data follow each other."""
-    name = json.dumps([task.data_digest, settings.dataset.spec(), settings.model.spec(), settings.precision, device])
+    name = json.dumps(
+        [
+            task.bases[0]["data"],
+            settings.dataset.spec(),
+            settings.model.spec(),
+            settings.precision,
+            device,
+            repr(task.sources),
+        ]
+    )
     if name not in _benches:
         _benches.clear()
-        source = settings.dataset.build()
-        if not source.digest(task.data_folder).startswith(task.data_digest):
+        source, folder = settings.dataset.build(), task.data_folder
+        if not folder.is_dir():  # on another machine
+            folder = Path(os.environ.get("BYZLAB_DATA", folder))
+        if not source.digest(folder).startswith(task.bases[0]["data"]):
             raise InputError(f"the files of {settings.dataset.label} are not those that the study was planned with")
-        _benches[name] = Workbench(settings, source.load(task.data_folder), device)
+        _benches[name] = Workbench(settings, source.load(folder), device)
     return _benches[name]
 
 
-def prepare(device: str) -> None:
+def prepare(device: str, task: Task) -> None:
+    _provide(task.sources)
     # A worker to a core is faster than threads within a step, and its bits do not depend on the core count.
     torch.set_num_threads(1)
     reuse_freed_memory()
@@ -85,9 +124,25 @@ def prepare(device: str) -> None:
         torch.backends.cudnn.allow_tf32 = False  # fp32 means fp32
 
 
+def _provide(sources: Mapping[str, bytes]) -> None:
+    """Another machine may lack the user's files, and here they may have been edited since the plan."""
+    intact = all(Path(name).is_file() and Path(name).read_bytes() == text for name, text in sources.items())
+    plugins.use_folder(None if intact else _copy(tuple(sources.items())))
+    if any(_provided.get(name, text) != text for name, text in sources.items()):  # a cluster's workers live on
+        plugins.forget()
+    _provided.update(sources)
+
+
+@cache
+def _copy(sources: tuple[tuple[str, bytes], ...]) -> Path:
+    folder = Path(mkdtemp(prefix="byzlab-"))
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    for name, text in sources:
+        write_atomically(folder / name, text)
+    return folder
+
+
 @cache
 def _machine(device: str) -> dict[str, str]:
-    cpu = f"CPU ({platform.machine()}, {torch.backends.cpu.get_cpu_capability()})"
     versions = {package: version(package) for package in ("byzlab", "torch", "lightning", "numpy")}
-    name = cpu if device == "cpu" else torch.cuda.get_device_name(device)
-    return {"device": name, "python": platform.python_version(), **versions}
+    return {"device": device_name(device), "python": platform.python_version(), **versions}

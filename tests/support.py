@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import socket
 import subprocess
 import sys
 import time
@@ -94,3 +95,8 @@ def browser_page():
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=closed)
         yield browser.new_page(viewport={"width": 1400, "height": 900})
         browser.close()
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]

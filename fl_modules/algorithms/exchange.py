@@ -57,7 +57,7 @@ class Exchange(Component):
         def probe(crafted: Tensor) -> Tensor:
             return self._aggregate(place(crafted, uploads.clone()), guess)
 
-        own = uploads.index_select(-2, bad) if trains else None
+        own = uploads.index_select(-2, bad)
         view = View(seen, len(bad), own, replace(guess.take(bad), server_update=None), probe)
         place(self.attack.craft(view), uploads)
 
@@ -65,7 +65,7 @@ class Exchange(Component):
         return self._decide(uploads, context).or_zero(uploads[0])
 
     def _decide(self, uploads: Tensor, context: Context) -> Decision:
-        if uploads.dim() > 2 and not all_finite(uploads):
+        if uploads.dim() > 2 and not self.defense.admits(uploads):
             # The attack overflowed, and screening leaves each receiver with different rows.
             return Decision(torch.stack([self._aggregate(rows, context) for rows in uploads]), None)
         try:

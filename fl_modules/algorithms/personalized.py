@@ -70,21 +70,20 @@ class PersonalizedRun(Run):
         else:
             losses = losses[:, self.ids]
         own = gradients[torch.arange(len(weights)), self.ids[receivers]]
-        robust = self._exchange(receivers, gradients)
+        robust = self._exchange(receivers, gradients, own)
         loss = (1 - config.lambda_) * losses[:, receivers].diagonal() + config.lambda_ * losses.mean(1)
         return loss, (1 - config.lambda_) * own + config.lambda_ * robust
 
-    def _exchange(self, receivers: slice, gradients: Tensor) -> Tensor:
+    def _exchange(self, receivers: slice, gradients: Tensor, own: Tensor) -> Tensor:
         context = Context(assumed_attackers(self.config), tuple(range(self.config.clients)), self.round, self.seed)
         exchanges, weights = self.exchanges[receivers], self.state["weights"][receivers]
         if exchanges[0].takes_batch(gradients):
             return exchanges[0](gradients, self.honest, context).or_zero(weights)
         aggregates = []
-        for exchange, rows, own, client in zip(
-            exchanges, gradients, weights, self.ids[receivers].tolist(), strict=True
-        ):
-            seen = replace(context, weights=own, seed=derive(self.seed, "receiver", client))
-            aggregates.append(exchange(rows, self.honest, seen).or_zero(own))
+        for row, client in enumerate(self.ids[receivers].tolist()):
+            seed = derive(self.seed, "receiver", client)
+            seen = replace(context, weights=weights[row], server_update=own[row], seed=seed)
+            aggregates.append(exchanges[row](gradients[row], self.honest, seen).or_zero(own[row]))
         return torch.stack(aggregates)
 
     def _senders(self) -> Batch:

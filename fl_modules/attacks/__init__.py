@@ -3,8 +3,9 @@
 from typing import Any
 
 from ..registry import Choice, Spec
-from . import own, statistics  # noqa: F401 (they register)
-from .base import ATTACKS, Attack, View
+from . import blind, fang, own, poisoning, statistics, wrappers  # noqa: F401 (they register)
+from .base import Attack, View
+from .registry import ATTACKS
 
 __all__ = ["ATTACKS", "Attack", "View", "make_attack"]
 

@@ -4,13 +4,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+import torch
 from torch import Tensor
 
 from ..context import Component, Context
 from ..errors import InputError
-from ..registry import Registry
-
-ATTACKS = Registry("attack")
 
 Poison = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
 """Maps a batch of inputs `[B, ...]` and labels `[B]` to new ones, leaving the originals unchanged."""
@@ -24,7 +22,7 @@ class View:
     """The finite honest uploads `[h, d]`. There is at least one, unless the attack `trains`."""
     attackers: int
     own: Tensor | None = None
-    """What the attackers computed on their own data `[attackers, d]`, if the attack `trains`."""
+    """`[attackers, d]`: their own updates if the attack `trains`, and otherwise uploads that change nothing."""
     context: Context = field(default_factory=Context)
     """The round, the model's weights and a random stream. Its `clients` are the attackers' ids."""
     probe: Callable[[Tensor], Tensor] | None = None
@@ -35,6 +33,11 @@ class View:
         if self.own is None:
             raise InputError("this attack needs `own`, the attackers' own updates")
         return self.own
+
+    def draw(self, purpose: str, sample: Callable[..., Tensor] = torch.randn) -> Tensor:
+        """Random values `[attackers, d]`, the same on every device."""
+        shape = (self.attackers, self.honest.shape[-1])
+        return sample(shape, generator=self.context.generator(purpose)).to(self.honest)
 
 
 class Attack(Component, ABC):

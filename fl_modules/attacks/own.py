@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from .base import ATTACKS, Attack, View
+from .base import Attack, View
+from .registry import ATTACKS
 
 
 @ATTACKS.register("none")
@@ -25,9 +26,20 @@ class Behave(Attack):
 @ATTACKS.register("sign_flip")
 @dataclass
 class SignFlip(Behave):
-    """Each attacker uploads −ε times its own update."""
+    """Each attacker uploads −ε times its own update (Li et al., AAAI 2019). ByzFL's sign flipping is `fe`."""
 
     epsilon: float = 1.0
 
     def craft(self, view: View) -> Tensor:
         return -self.epsilon * view.trained
+
+
+@ATTACKS.register("scaling")
+@dataclass
+class Scaling(Behave):
+    """Each attacker uploads ε times its own update: the boost of Bagdasaryan et al. (AISTATS 2020) alone."""
+
+    epsilon: float = 10.0
+
+    def craft(self, view: View) -> Tensor:
+        return self.epsilon * view.trained

@@ -2,13 +2,19 @@
 
 from pathlib import Path
 
-from . import builtin, images, tables  # noqa: F401 (they register)
+from . import arrays, builtin, images, tables  # noqa: F401 (they register)
 from .partitions import PARTITIONS
-from .source import DATASETS, Dataset, Source
+from .registry import DATASETS
+from .source import Dataset, Source
 
 __all__ = ["DATASETS", "PARTITIONS", "Dataset", "Source", "format_of"]
 
-_FORMATS = {".libsvm": "libsvm", ".svm": "libsvm"}
+_FORMATS = {
+    **dict.fromkeys((".csv", ".tsv"), "csv"),
+    **dict.fromkeys((".libsvm", ".svm"), "libsvm"),
+    ".npz": "npz",
+    ".parquet": "parquet",
+}
 
 
 def format_of(path: str) -> str:

@@ -10,8 +10,9 @@ import numpy as np
 
 from ..errors import InputError
 from ..files import write_atomically
-from .source import DATASETS, Dataset, Part, Source
-from .tables import read_libsvm
+from .arrays import read_libsvm
+from .registry import DATASETS
+from .source import Dataset, Part, Source
 
 _IDX_FILES = [f"{part}-{kind}-ubyte" for part in ("train", "t10k") for kind in ("images-idx3", "labels-idx1")]
 

@@ -10,7 +10,8 @@ from PIL import Image, ImageOps
 from pydantic import PositiveInt
 
 from ..errors import InputError
-from .source import DATASETS, Dataset, Source, locate
+from .registry import DATASETS
+from .source import Dataset, Source, locate
 
 _SUFFIXES = (".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp")
 _GREY_MODES = ("1", "L", "LA", "I;16")
@@ -31,6 +32,8 @@ class ImageFolder(Source):
 
     def parts(self, folder: Path) -> list[list[Path]]:
         root = locate(self.path, folder)
+        if not root.is_dir():
+            raise InputError(f"{root} is not a folder of images; give its format as `name`, such as csv or libsvm")
         if (root / "train").is_dir() and not (root / "test").is_dir():
             raise InputError(f"{root} has a train folder but no test folder")
         return [_list(root / "train"), _list(root / "test")] if (root / "train").is_dir() else [_list(root)]

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from math import ceil
 
 import numpy as np
-from pydantic import PositiveFloat
+from pydantic import PositiveFloat, PositiveInt
 
 from ..errors import InputError
 from ..registry import Choice, Registry
@@ -22,6 +22,7 @@ class Pool:
     examples: np.ndarray
     sizes: list[int]
     """Each client's equal share."""
+    samples: int | None
     random: np.random.Generator
 
 
@@ -55,7 +56,7 @@ class Division:
         share, extra = (self.samples, 0) if self.samples else divmod(len(rest), self.clients)
         sizes = [share + (client < extra) for client in range(self.clients)]
         return Split(
-            self.partition.build(pool=Pool(data, rest, sizes, stream(self.seed, "shares"))),
+            self.partition.build(pool=Pool(data, rest, sizes, self.samples, stream(self.seed, "shares"))),
             validation,
             server,
         )
@@ -89,8 +90,32 @@ def dirichlet(pool: Pool, concentration: PositiveFloat) -> list[np.ndarray]:
     return [np.concatenate([piece[client] for piece in pieces]) for client in range(len(counts))]
 
 
+@PARTITIONS.register("shards")
+def shards(pool: Pool, each: PositiveInt = 2) -> list[np.ndarray]:
+    """Sorts by label, cuts into shards, and deals `each` to every client (McMahan et al., AISTATS 2017)."""
+    if min(pool.sizes) < each:
+        raise InputError(f"partition: {min(pool.sizes)} examples a client cannot make {each} shards")
+    used = pool.examples[: sum(pool.sizes)]
+    owners = pool.random.permutation(np.repeat(np.arange(len(pool.sizes)), each))
+    visit = np.argsort(np.argsort(owners, kind="stable")) % each  # which of its owner's shards it is
+    lengths = (np.array(pool.sizes)[owners] + visit) // each
+    ordered = used[np.argsort(pool.data.labels[used], kind="stable")]
+    return group_by_class(ordered, np.repeat(owners, lengths), len(pool.sizes))
+
+
+@PARTITIONS.register("column")
+def column(pool: Pool) -> list[np.ndarray]:
+    """Each example goes to the client that the data names, in sorted order. `samples` caps a client's."""
+    if pool.data.owners is None:
+        raise InputError("partition: column needs a dataset with the option `client`")
+    names, owners = np.unique(pool.data.owners[pool.examples], return_inverse=True)
+    if len(names) != len(pool.sizes):
+        raise InputError(f"clients: the training data names {len(names)} clients, not {len(pool.sizes)}")
+    return [examples[: pool.samples] for examples in group_by_class(pool.examples, owners, len(names))]
+
+
 def group_by_class(examples: np.ndarray, labels: np.ndarray, classes: int) -> list[np.ndarray]:
-    return [examples[labels == label] for label in range(classes)]
+    return np.split(examples[np.argsort(labels, kind="stable")], np.bincount(labels, minlength=classes).cumsum())[:-1]
 
 
 def apportion(total: int, weights: np.ndarray) -> np.ndarray:

@@ -10,10 +10,8 @@ from typing import ClassVar, Literal
 import numpy as np
 
 from ..errors import InputError
-from ..registry import Registry
 from ..seeds import stream
 
-DATASETS = Registry("dataset")
 Kind = Literal["grey", "colour", "tiny", "table"]
 Part = tuple[np.ndarray, np.ndarray]
 
@@ -41,9 +39,17 @@ class Dataset:
             held, kept = np.split(order, [round(_TEST_SHARE * len(order))])
             test, inputs, labels = (inputs[held], labels[held]), inputs[kept], labels[kept]
             owners = None if owners is None else owners[kept]
+        if inputs.shape[1:] != test[0].shape[1:]:
+            raise InputError(f"training inputs are {list(inputs.shape[1:])}, and test inputs {list(test[0].shape[1:])}")
         classes, numbers = np.unique(np.concatenate([labels, test[1]]), return_inverse=True)
         if len(classes) < 2 or not len(test[1]):
             raise InputError(f"the data needs two classes and some test examples; it has {classes.tolist()}")
+        if classes.dtype.kind == "f" and (classes % 1).any():
+            raise InputError(f"labels must name classes, but one is {classes[classes % 1 != 0][0]}")
+        for part, values in (("training", train[0]), ("test", test[0])):
+            if values.dtype.kind == "f" and not np.isfinite(values.sum(dtype=np.float64)):
+                row, *place = np.argwhere(~np.isfinite(values))[0].tolist()
+                raise InputError(f"{part} example {row + 1} has a missing or infinite value at index {place}")
         # BatchNorm is scored on batches of test examples, which therefore must not be sorted by class.
         order = stream(0, "test order").permutation(len(test[1]))
         return cls(

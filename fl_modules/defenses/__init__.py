@@ -3,7 +3,22 @@
 from typing import Any
 
 from ..registry import Choice, Spec
-from . import auror, coordinatewise, krum, memory, neighbours, yardsticks  # noqa: F401 (they register)
+from . import (  # noqa: F401 (they register)
+    auror,
+    clipping,
+    coordinatewise,
+    fldetector,
+    foolsgold,
+    geometric_median,
+    krum,
+    memory,
+    neighbours,
+    signguard,
+    spectral,
+    subsets,
+    trusted,
+    yardsticks,
+)
 from .base import Filter, Mixer, Reducer
 from .defense import Decision, Defense
 from .registry import DEFENSES

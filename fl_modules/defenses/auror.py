@@ -1,4 +1,4 @@
-"""AUROR (Shen et al., ACSAC 2016) in the AG paper's form: 2-means on the whole vectors."""
+"""AUROR in the AG paper's form: 2-means on the whole vectors."""
 
 from dataclasses import dataclass
 
@@ -17,7 +17,7 @@ _LLOYD_STEPS = 100
 @DEFENSES.register("auror")
 @dataclass
 class Auror(Filter):
-    """Keeps the larger of two clusters, and of equal ones the first row's.
+    """Keeps the larger cluster of 2-means, and of equal ones the first row's (Shen et al., ACSAC 2016).
 
     The split is the exact optimum for up to 12 rows. Beyond that it is the best of n runs of
     Lloyd's algorithm, each started from a row and the row farthest from it.

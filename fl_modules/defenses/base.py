@@ -7,6 +7,7 @@ from torch import Tensor
 
 from ..context import Component, Context
 from ..errors import NotApplicableError
+from ..geometry import combine
 
 
 class Mixing(ABC):
@@ -14,6 +15,14 @@ class Mixing(ABC):
 
     @abstractmethod
     def apply(self, rows: Tensor) -> Tensor: ...
+
+    @abstractmethod
+    def mean(self, rows: Tensor) -> Tensor:
+        """The mean of the mixed rows, without making them."""
+
+    @property
+    def empty(self) -> bool:
+        return False
 
     def follow(self, context: Context) -> Context:
         """The context of the mixed rows."""
@@ -23,12 +32,37 @@ class Mixing(ABC):
 @dataclass(frozen=True)
 class Select(Mixing):
     index: Tensor
+    factors: Tensor | None = None
+    """Scales the rows that are kept."""
 
     def apply(self, rows: Tensor) -> Tensor:
-        return rows.index_select(0, self.index)
+        kept = rows.index_select(0, self.index)
+        return kept if self.factors is None else Scale(self.factors).apply(kept)
+
+    def mean(self, rows: Tensor) -> Tensor:
+        shares = rows.new_zeros(len(rows))
+        shares[self.index] = (
+            1 / len(self.index) if self.factors is None else (self.factors / len(self.index)).to(shares)
+        )
+        return combine(shares, rows)
 
     def follow(self, context: Context) -> Context:
         return context.take(self.index)
+
+    @property
+    def empty(self) -> bool:
+        return not len(self.index)
+
+
+@dataclass(frozen=True)
+class Scale(Mixing):
+    factors: Tensor
+
+    def apply(self, rows: Tensor) -> Tensor:
+        return rows * self.factors[..., None].to(rows.dtype)
+
+    def mean(self, rows: Tensor) -> Tensor:
+        return combine(self.factors / rows.shape[-2], rows)
 
 
 @dataclass(frozen=True)
@@ -41,6 +75,9 @@ class Average(Mixing):
         # Rounding can push an average of values near the largest float over it.
         return (self.matrix.to(rows.dtype) @ rows).nan_to_num_()
 
+    def mean(self, rows: Tensor) -> Tensor:
+        return combine(self.matrix.mean(-2), rows)
+
     def follow(self, context: Context) -> Context:
         return context if self.keeps_ids else replace(context, clients=None, honest=None)
 
@@ -49,6 +86,12 @@ class Rule(Component):
     """Rules get finite rows `[n, d]`, never change them, and change `state` only through `Context.defer`."""
 
     knows_attackers = False
+    robust = True
+    """A robust rule is also spared the rows whose length overflows, as if they were infinite."""
+    averages = True
+    """Given identical rows it returns that row, as all do that set no step size of their own."""
+    shuffles = False
+    """It draws by row position, so the order of the rows changes its result."""
 
     def guaranteed(self, n: int, f: int) -> bool:
         """Whether the rule's published guarantee covers f attackers among n rows."""
@@ -79,3 +122,10 @@ class Reducer(Rule, ABC):
 def require(holds: bool, rule: str, condition: str, rows: Tensor, context: Context) -> None:
     if not holds:
         raise NotApplicableError(f"{rule} needs {condition}, but n = {rows.shape[-2]} and f = {context.f}")
+
+
+def weighted(weights: Tensor, factors: Tensor | None = None) -> Select:
+    """Keeps the rows of positive weight, scaled so that their plain mean is the weighted one."""
+    kept = (weights > 0).nonzero()[:, 0]
+    shares = weights[kept] / weights[kept].mean()
+    return Select(kept, shares if factors is None else shares * factors[kept])

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ..context import Component, Context
 from ..errors import InputError
-from ..geometry import all_finite, finite_rows, mean
+from ..geometry import all_finite, finite_rows
 from .base import Mixer, Mixing, Reducer, Rule, Select
 
 
@@ -60,7 +60,7 @@ class Defense(Component):
         >>> make_defense("ag_multikrum").aggregate(updates, f=1, clients=[7, 8, 9, 4])
         tensor([2.])
         """
-        if updates.dim() != 2 or not updates.is_floating_point() or f < 0:
+        if updates.dim() != 2 or not updates.numel() or not updates.is_floating_point() or f < 0:
             raise InputError(f"expected floats [n, d] and f ≥ 0, got {list(updates.shape)} and f = {f}")
         # Tensors hash by identity, so ids given as tensors would look new in every round.
         ids = None if clients is None else tuple(c.item() if hasattr(c, "item") else c for c in clients)
@@ -73,30 +73,45 @@ class Defense(Component):
         self.state["rounds"] = rounds + 1
         return decision.or_zero(rows.new_empty(rows.shape[1])).to(updates.dtype)
 
+    def admits(self, rows: Tensor) -> bool:
+        """Whether no row has to be screened out."""
+        return all_finite(self._screened(rows))
+
+    def _screened(self, rows: Tensor) -> Tensor:
+        """What must be finite: the rows or, for a robust rule, their lengths."""
+        robust = any(rule.robust for rule in self.rules)
+        return torch.linalg.vector_norm(rows, dim=-1, keepdim=True) if robust else rows
+
     def decide(self, rows: Tensor, context: Context) -> Decision:
         """Changes no memory until the decision is committed."""
         n = rows.shape[-2]
-        honest = context.honest if self.knows_attackers else None
-        context = replace(context, honest=honest, pending=[])
+        context = replace(context, honest=context.honest if self.knows_attackers else None, pending=[])
         mixings: list[Mixing] = []
-        if not all_finite(rows):
+        if not self.admits(rows):
             # Before any rule, because 0 × NaN is NaN. Each dropped row uses up one of the f.
-            mixings.append(screen := Select(finite_rows(rows)))
-            rows = screen.apply(rows)
-            context = replace(screen.follow(context), f=max(0, context.f - (n - len(rows))))
-        screened = len(mixings)
+            mixings.append(screen := Select(finite_rows(self._screened(rows))))
+            context = replace(context, f=max(0, context.f - (n - len(screen.index))))
+        screened, aggregate = len(mixings), None
         for rule in self.rules:
-            if isinstance(rule, Mixer) and rows.shape[-2]:
-                mixings.append(mixing := rule.mix(rows, context))
-                rows, context = mixing.apply(rows), mixing.follow(context)
-        if not rows.shape[-2]:
-            return Decision(None, rows.new_zeros(n, dtype=torch.bool), context.pending)
-        last = self.rules[-1]
-        aggregate = last.reduce(rows, context) if isinstance(last, Reducer) else mean(rows)
-        kept = None
-        if any(isinstance(mixing, Select) for mixing in mixings[screened:]):
-            influence = torch.eye(n, device=rows.device)
-            for mixing in mixings:
-                influence = mixing.apply(influence)
-            kept = influence.any(0)
-        return Decision(aggregate, kept, context.pending)
+            if mixings:
+                if mixings[-1].empty:
+                    break
+                rows, context = mixings[-1].apply(rows), mixings[-1].follow(context)
+            if isinstance(rule, Reducer):
+                aggregate = rule.reduce(rows, context)
+            elif isinstance(rule, Mixer):
+                mixings.append(rule.mix(rows, context))
+        if aggregate is None:
+            if mixings[-1].empty:
+                return Decision(None, rows.new_zeros(n, dtype=torch.bool), context.pending)
+            aggregate = mixings[-1].mean(rows)
+        selects = any(isinstance(mixing, Select) for mixing in mixings[screened:])
+        return Decision(aggregate, _sources(mixings, n, rows.device) if selects else None, context.pending)
+
+
+def _sources(mixings: list[Mixing], n: int, device: torch.device) -> Tensor:
+    """Which of the n uploads reach the end of the mixings."""
+    influence = torch.eye(n, device=device)
+    for mixing in mixings:
+        influence = mixing.apply(influence)
+    return influence.any(0)

@@ -1,31 +1,32 @@
-"""Krum and MultiKrum (Blanchard et al., NeurIPS 2017), scored as in the AG paper."""
+"""Krum, scored by default as in the AG paper, and the rules built on it."""
 
 from dataclasses import dataclass
+from typing import Literal
 
+import torch
 from torch import Tensor
 
 from ..context import Context
-from ..geometry import lowest, squared_distances
-from .base import Filter, require
+from ..geometry import krum_scores, lowest, squared_distances
+from .base import Filter, Reducer, require
+from .coordinatewise import around_median
 from .registry import DEFENSES
-
-
-def krum_scores(distances: Tensor, f: int) -> Tensor:
-    """Each row's summed distance to its n − f − 2 nearest others, and to at least one."""
-    neighbours = max(1, len(distances) - f - 2)
-    return distances.sort(1).values[:, 1 : neighbours + 1].sum(1)
 
 
 @DEFENSES.register("krum")
 @dataclass
 class Krum(Filter):
-    """Keeps the row with the lowest score. `squared` sums squared distances, as Blanchard et al. do."""
+    """Keeps the row with the least summed distance to its n − f − `spare` nearest others.
+
+    Blanchard et al. (NeurIPS 2017) have `squared` distances. ByzFL has those, and `spare` 1.
+    """
 
     squared: bool = False
+    spare: Literal[1, 2] = 2
 
     def scores(self, rows: Tensor, context: Context) -> Tensor:
         distances = squared_distances(rows)
-        return krum_scores(distances if self.squared else distances.sqrt(), context.f)
+        return krum_scores(distances if self.squared else distances.sqrt(), context.f, self.spare)
 
     def select(self, rows: Tensor, context: Context) -> Tensor:
         return lowest(self.scores(rows, context), 1)
@@ -37,8 +38,31 @@ class Krum(Filter):
 @DEFENSES.register("multikrum")
 @dataclass
 class MultiKrum(Krum):
-    """Keeps the n − f rows with the lowest Krum scores."""
+    """Keeps the n − f rows with the lowest Krum scores (Blanchard et al., NeurIPS 2017)."""
 
     def select(self, rows: Tensor, context: Context) -> Tensor:
         require(context.f < len(rows), "multikrum", "f < n", rows, context)
         return lowest(self.scores(rows, context), len(rows) - context.f)
+
+
+@DEFENSES.register("bulyan")
+@dataclass
+class Bulyan(Reducer):
+    """Picks n − 2f rows by repeated Krum, then averages the n − 4f values nearest each median.
+
+    El Mhamdi et al., ICML 2018. Krum's distances are squared. A tie goes to the row nearer to all others.
+    """
+
+    def reduce(self, rows: Tensor, context: Context) -> Tensor:
+        n, f = len(rows), context.f
+        require(n > 4 * f, "bulyan", "n > 4f", rows, context)
+        distances = squared_distances(rows)
+        left = lowest(distances.sum(1), n)
+        while f and len(left) > 2 * f:
+            best = int(krum_scores(distances[left][:, left], f).argmin())
+            left = torch.cat([left[:best], left[best + 1 :]])
+        picked = rows.new_ones(n, dtype=torch.bool).index_fill_(0, left[: 2 * f], False)
+        return around_median(rows[picked], n - 4 * f)
+
+    def guaranteed(self, n: int, f: int) -> bool:
+        return n >= 4 * f + 3

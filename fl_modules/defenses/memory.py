@@ -1,4 +1,4 @@
-"""Average of Gradients (Chen et al., FL-AAAI-22)."""
+"""Average of Gradients."""
 
 from dataclasses import dataclass
 from typing import Annotated
@@ -17,8 +17,8 @@ from .registry import DEFENSES
 class AverageOfGradients(Mixer):
     """Lets any mixer decide from each client's mean upload, and applies that to this round's uploads.
 
-    The mean is over the rounds that the client attended, rejected ones included (eq. 11).
-    A `decay` makes it an exponential average.
+    Chen et al., FL-AAAI-22. The mean is over the rounds that the client attended, rejected ones
+    included (eq. 11). A `decay` makes it an exponential average.
     """
 
     defense: Mixer
@@ -26,7 +26,8 @@ class AverageOfGradients(Mixer):
 
     def __post_init__(self) -> None:
         self.means = RunningMeans(self.decay)
-        self.knows_attackers = self.defense.knows_attackers
+        for trait in ("knows_attackers", "robust", "averages", "shuffles"):
+            setattr(self, trait, getattr(self.defense, trait))
 
     def mix(self, rows: Tensor, context: Context) -> Mixing:
         means = self.means.including(rows, context.ids)

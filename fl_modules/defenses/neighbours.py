@@ -1,8 +1,10 @@
 """Mixers that average each row with others."""
 
 from dataclasses import dataclass
+from math import ceil
 
 import torch
+from pydantic import PositiveInt
 from torch import Tensor
 
 from ..context import Context
@@ -23,3 +25,23 @@ class NearestNeighbourMixing(Mixer):
         require(count > 0, "nnm", "f < n", rows, context)
         distances = squared_distances(rows)
         return Average(torch.zeros_like(distances).scatter_(-1, lowest(distances, count), 1 / count))
+
+
+@DEFENSES.register("bucketing")
+@dataclass
+class Bucketing(Mixer):
+    """Averages random buckets of `size` rows, the last perhaps fewer (Karimireddy et al., ICLR 2022).
+
+    f stays the same, as each attacker can spoil one bucket. Buckets have no client ids.
+    """
+
+    size: PositiveInt = 2
+    shuffles = True
+
+    def mix(self, rows: Tensor, context: Context) -> Mixing:
+        buckets = torch.randperm(len(rows), generator=context.generator("bucketing")) // self.size
+        members = (buckets == buckets.unique()[:, None]).to(rows)
+        return Average(members / members.sum(1, keepdim=True), keeps_ids=False)
+
+    def guaranteed(self, n: int, f: int) -> bool:
+        return 2 * f < ceil(n / self.size)

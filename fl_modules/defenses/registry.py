@@ -5,7 +5,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from ..errors import InputError
+from ..plugins import exists, is_reference
 from ..registry import Choice, Registry, Spec
+from .adapters import as_rule
 from .base import Mixer
 
 
@@ -20,11 +22,17 @@ class DefenseRegistry(Registry):
             name = str(written.get("name"))
             if "chain" in written:
                 written = {"name": "chain", **written}
-            elif name.lower().startswith("ag_") and name.lower() in self.names():
+            elif self._remembers(name):
                 own = {key: written[key] for key in ("decay", "label") if key in written}
                 inner = {key: value for key, value in written.items() if key not in own}
                 written = {"name": "ag", "defense": {**inner, "name": name[3:]}, **own}
         return super().resolve(written)
+
+    def _remembers(self, name: str) -> bool:
+        """Whether it is `ag_` before a mixer. A user's file may itself be named so."""
+        if is_reference(name):
+            return name.startswith("ag_") and not exists(name)
+        return name.lower().startswith("ag_") and name.lower() in self.names()
 
     def _check(self, name: str, parameter: inspect.Parameter, value: Any) -> Any:
         if parameter.name == "chain":
@@ -50,7 +58,7 @@ def _is_mixer(factory: object) -> bool:
     return isinstance(factory, type) and issubclass(factory, Mixer)
 
 
-DEFENSES = DefenseRegistry("defense")
+DEFENSES = DefenseRegistry("defense", adapt=as_rule)
 
 
 @DEFENSES.register("chain")

@@ -17,6 +17,8 @@ from .registry import DEFENSES
 class KeepAll(Filter):
     """Plain averaging of every finite upload."""
 
+    robust = False
+
     def select(self, rows: Tensor, context: Context) -> Tensor:
         return torch.arange(len(rows), device=rows.device)
 
@@ -30,6 +32,7 @@ class Mean(Reducer):
     """Plain averaging as a reducer, with no detection rates."""
 
     batched = True
+    robust = False
 
     def reduce(self, rows: Tensor, context: Context) -> Tensor:
         return mean(rows)

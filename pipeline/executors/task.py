@@ -1,7 +1,6 @@
 """What is sent to a worker, and the small interface that every kind of worker has."""
 
-import traceback
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, Protocol
@@ -15,7 +14,10 @@ class Task:
 
     settings: list[dict[str, Any]]
     data_folder: Path
-    data_digest: str
+    bases: list[dict[str, str]]
+    """For each run, the digests of the data and code, and the numerics, that its key stands for."""
+    sources: Mapping[str, bytes]
+    """The user's files that the runs need, as they were when the runs were planned, by path in the project."""
     checkpoints: Sequence[Path] = ()
     checkpoint_seconds: float = 50
     progress_file: Path | None = None
@@ -46,15 +48,14 @@ def perform(action: Action, task: Task, device: str) -> Any:
     import torch
 
     from fl_modules.errors import InputError
+    from fl_modules.plugins import describe_error
 
     from .. import worker
 
     try:
-        worker.prepare(device)
+        worker.prepare(device, task)
         return getattr(worker, action)(task, device)
-    except (InputError, OSError) as error:
+    except InputError as error:
         return Failure(str(error))
     except Exception as error:
-        frames = [frame for frame in traceback.extract_tb(error.__traceback__) if "lightning" not in frame.filename]
-        text = "".join([*traceback.format_list(frames[-4:]), *traceback.format_exception_only(error)])
-        return Failure(text.rstrip(), isinstance(error, torch.OutOfMemoryError | MemoryError))
+        return Failure(describe_error(error), isinstance(error, torch.OutOfMemoryError | MemoryError))

@@ -75,10 +75,8 @@ class Results:
 
 
 def _row(record: Record) -> Record:
-    used = {"precision": record["provenance"]["precision"]} if "precision" in record["row"] else {}
     return {
         **record["row"],
-        **used,
         **record["summary"],
         "guaranteed": record["guaranteed"],
         "key": record["key"],

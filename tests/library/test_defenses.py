@@ -7,9 +7,8 @@ import pytest
 import torch
 
 from fl_modules import Context, make_defense
-from fl_modules.defenses.krum import krum_scores
 from fl_modules.errors import InputError, NotApplicableError
-from fl_modules.geometry import squared_distances
+from fl_modules.geometry import krum_scores, squared_distances
 
 
 def column(*values):

@@ -1,13 +1,17 @@
 """Real worker processes: how many there are, and what happens when they or their parents die."""
 
+import shutil
 import signal
 import subprocess
 from pathlib import Path
 
 import psutil
 import pytest
+from distributed import Client
 
-from support import BIN, PERSONAL, TINY, command, wait_for, write_params
+import faults
+from byzlab.store import read_lines
+from support import BIN, PERSONAL, TINY, command, free_port, train, wait_for, write_params
 
 GRID = {**TINY, "defense": ["ag_multikrum", "auror"], "attack": "lie", "byzantine": [3, 6], "seed": [0, 1, 2]}
 # The short runs are a group of their own, which is trained first and stored while the long ones go on.
@@ -67,3 +71,76 @@ def test_two_calls_at_once_train_each_run_once(folder):
     assert [call.returncode for call in calls] == [0, 0]
     assert "12 to train" in first
     assert "12 runs stored" in second
+
+
+def test_a_study_that_is_killed_ends_as_an_undisturbed_one(tmp_path):
+    done, _ = faults.check(tmp_path, kills=3, seed=0)
+    assert done == ["SIGKILL to the worker", "SIGKILL to the parent", "SIGTERM to the worker"]
+
+
+def test_a_dask_cluster_that_loses_a_worker_gives_the_local_tables(folder):
+    """Its workers start in another folder, so the user's file has to be sent to them."""
+    Path("rule.py").write_text("def middle(updates):\n    return updates.median(0).values\n")
+    study = {**GRID, "defense": ["ag_multikrum", "rule.py:middle"], "rounds": 150}
+    port, elsewhere = free_port(), folder / "elsewhere"
+    elsewhere.mkdir()
+    local = ["--host", "127.0.0.1", "--no-dashboard"]
+    lines = [["scheduler", "--port", str(port), "--dashboard-address", "127.0.0.1:0", *local]]
+    lines += [
+        [
+            "worker",
+            f"tcp://127.0.0.1:{port}",
+            "--nthreads",
+            "1",
+            "--no-nanny",
+            "--dashboard-address",
+            "127.0.0.1:0",
+            *local,
+        ]
+    ] * 2
+    cluster = [subprocess.Popen([BIN / "dask", *line], cwd=elsewhere, stderr=subprocess.DEVNULL) for line in lines]
+    try:
+        with Client(f"tcp://127.0.0.1:{port}", timeout=60) as client:
+            client.wait_for_workers(2, timeout=60)
+            top = {
+                "executor": "dask",
+                "scheduler": f"tcp://127.0.0.1:{port}",
+                "devices": "cpu",
+                "checkpoint_seconds": 0.1,
+            }
+            write_params(top=top, mine=study)
+            stage = subprocess.Popen([BIN / "byzlab", "stage", "train", "mine"], stderr=subprocess.DEVNULL)
+            wait_for(lambda: list(folder.glob(".byzlab/checkpoints/*.pt")) and all(client.processing().values()))
+            cluster[1].kill()
+            assert stage.wait(300) == 0
+    finally:
+        for process in cluster:
+            process.kill()
+    remote = [
+        (record["row"], record["summary"], record["series"]) for record in read_lines(Path("results/mine/runs.jsonl"))
+    ]
+    shutil.rmtree(".byzlab")
+    assert [(record["row"], record["summary"], record["series"]) for record in train(mine=study)] == remote
+
+
+@pytest.mark.gpu
+def test_two_workers_on_one_gpu_under_a_4_gb_cap(folder, monkeypatch):
+    import numpy as np
+    import torch
+
+    share = 4e9 / torch.cuda.get_device_properties(0).total_memory
+    monkeypatch.setenv("PYTORCH_CUDA_ALLOC_CONF", f"per_process_memory_fraction:{min(1, share):.4f}")
+    np.savez(
+        "x.npz",
+        x=np.random.default_rng(0).integers(256, size=(60_000, 32, 32, 3), dtype="u1"),
+        y=np.arange(60_000) % 10,
+    )
+    study = {
+        "dataset": {"path": "./x.npz"},
+        "model": "cnn",
+        "rounds": 2,
+        "defense": "ag_multikrum",
+        "seed": list(range(150)),
+    }
+    write_params(top={"devices": ["cuda:0", "cuda:0"]}, mine=study)
+    assert "150/150 runs" in command("byzlab", "stage", "train", "mine").stderr

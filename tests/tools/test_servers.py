@@ -10,14 +10,9 @@ import psutil
 import pytest
 
 from byzlab.cli import main
-from support import BIN, TINY, browser_page, mlflow_runs, wait_for, write_params
+from support import BIN, TINY, browser_page, free_port, mlflow_runs, wait_for, write_params
 
 STUDY = {**TINY, "defense": ["multikrum", "ag_multikrum"], "attack": "lie", "byzantine": 6}
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
 
 
 def listening(port):

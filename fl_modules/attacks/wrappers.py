@@ -1,0 +1,105 @@
+"""Attacks that wrap any other."""
+
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
+from torch import Tensor
+
+from ..errors import InputError
+from ..geometry import mean, norms
+from .base import Attack, Poison, View
+from .registry import ATTACKS
+from .statistics import deviation
+
+
+@dataclass
+class _Wrapper(Attack):
+    attack: Attack
+
+    def trains(self, round: int) -> bool:
+        return self.attack.trains(round)
+
+    def poison(self, round: int, classes: int) -> Poison | None:
+        return self.attack.poison(round, classes)
+
+    def goal(self, inputs: Tensor, labels: Tensor) -> tuple[Tensor, Tensor] | None:
+        return self.attack.goal(inputs, labels)
+
+
+@ATTACKS.register("scheduled")
+@dataclass
+class Scheduled(_Wrapper):
+    """Behaves for the first `start` rounds, and then attacks for `active` rounds and behaves for `idle`, in turn."""
+
+    start: NonNegativeInt = 0
+    active: PositiveInt = 1
+    idle: NonNegativeInt = 0
+
+    def attacking(self, round: int) -> bool:
+        return round >= self.start and (round - self.start) % (self.active + self.idle) < self.active
+
+    def trains(self, round: int) -> bool:
+        return not self.attacking(round) or self.attack.trains(round)
+
+    def poison(self, round: int, classes: int) -> Poison | None:
+        return self.attack.poison(round, classes) if self.attacking(round) else None
+
+    def craft(self, view: View) -> Tensor:
+        return self.attack.craft(view) if self.attacking(view.context.round) else view.trained
+
+
+@ATTACKS.register("noisy")
+@dataclass
+class Noisy(_Wrapper):
+    """Gives each attacker private normal noise, `scale` times each coordinate's honest deviation."""
+
+    scale: NonNegativeFloat = 1.0
+
+    def craft(self, view: View) -> Tensor:
+        if not len(view.honest):
+            return self.attack.craft(view)
+        noise, probe = self.scale * deviation(view.honest) * view.draw("noisy"), view.probe
+        return self.attack.craft(replace(view, probe=probe and (lambda crafted: probe(crafted + noise)))) + noise
+
+
+@ATTACKS.register("search")
+@dataclass
+class Search(_Wrapper):
+    """Picks the attack's ε anew in each round, by probing the real defense (Allouah et al., AISTATS 2023).
+
+    It tries 0 and ten halvings of `most`, and then bisects around the best. Best is the aggregate
+    farthest from the honest mean or, with `harm: opposition`, the one that points most against it.
+    """
+
+    most: float = 64.0
+    refinements: NonNegativeInt = 4
+    harm: Literal["distance", "opposition"] = "distance"
+
+    def __post_init__(self) -> None:
+        if not hasattr(self.attack, "epsilon"):
+            raise InputError("search needs an attack with an epsilon of its own; wrap the search instead")
+
+    def craft(self, view: View) -> Tensor:
+        if view.probe is None:
+            raise InputError("search needs `probe`, which gives the defense's aggregate for crafted uploads")
+        probe, centre = view.probe, mean(view.honest if len(view.honest) else view.trained)
+
+        def harm(epsilon: float) -> float:
+            trial: Any = deepcopy(self.attack)  # so that trying advances no memory
+            trial.epsilon = epsilon
+            aggregate = probe(trial.craft(view))
+            return float(
+                norms(aggregate - centre) if self.harm == "distance" else -aggregate.double() @ centre.double()
+            )
+
+        tried = {epsilon: harm(epsilon) for epsilon in [0, *(self.most / 2**k for k in reversed(range(11)))]}
+        for _ in range(self.refinements):
+            ordered = sorted(tried)
+            at = ordered.index(max(tried, key=tried.__getitem__))
+            for neighbour in ordered[max(0, at - 1) : at + 2]:
+                if (between := (ordered[at] + neighbour) / 2) not in tried:
+                    tried[between] = harm(between)
+        vars(self.attack)["epsilon"] = max(tried, key=tried.__getitem__)
+        return self.attack.craft(view)

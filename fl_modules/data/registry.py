@@ -1,0 +1,74 @@
+"""The datasets' names, and how a user's torch `Dataset` becomes one."""
+
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..errors import InputError
+from ..plugins import describe_error
+from ..registry import Factory, Registry, parameters_of, with_options
+from .source import Dataset, Part, Source
+
+
+@dataclass
+class _TorchSource(Source):
+    make: Factory
+    options: dict[str, Any]
+
+    def files(self, folder: Path) -> list[Path]:
+        return []
+
+    def digest(self, folder: Path) -> str:
+        """Of the examples, since there is no telling which files they come from."""
+        data, total = self.load(folder), hashlib.sha256()
+        for array in (data.inputs, data.labels, data.test_inputs, data.test_labels):
+            total.update(repr(array.shape).encode() + array.tobytes())
+        return total.hexdigest()
+
+    def load(self, folder: Path) -> Dataset:
+        try:
+            return self._read(folder)
+        except InputError:
+            raise
+        except Exception as error:
+            raise InputError(f"the dataset could not be read:\n{describe_error(error)}") from error
+
+    def _read(self, folder: Path) -> Dataset:
+        import torch
+
+        asks = parameters_of(self.make)
+        options = self.options | {name: folder for name in ("folder", "root") if name in asks}
+        with torch.random.fork_rng([]):  # random transforms are drawn once, the same way each time
+            torch.default_generator.manual_seed(0)
+            made = [self.make(train=t, **options) for t in (True, False)] if "train" in asks else self.make(**options)
+            is_pair = isinstance(made, tuple | list) and len(made) == 2
+            return Dataset.of(_examples(made[0]), _examples(made[1])) if is_pair else Dataset.of(_examples(made))
+
+
+def _examples(dataset: Any) -> Part:
+    from PIL.Image import Image
+
+    def as_array(value: Any) -> np.ndarray:
+        if isinstance(value, Image):
+            return np.moveaxis(np.atleast_3d(np.asarray(value)), -1, 0) / np.float32(127.5) - 1
+        return np.asarray(value)
+
+    examples = [dataset[index] for index in range(len(dataset))] if hasattr(dataset, "__len__") else list(dataset)
+    if not examples or any(not isinstance(example, tuple | list) or len(example) != 2 for example in examples):
+        raise InputError("a Dataset's examples must be pairs of an input and a label")
+    inputs = [as_array(value) for value, _ in examples]
+    if len(shapes := {value.shape for value in inputs}) > 1:
+        raise InputError(f"a Dataset's inputs must have one shape, but there are {sorted(shapes)[:4]}")
+    return np.stack(inputs), np.array([np.asarray(label).item() for _, label in examples])
+
+
+def _as_source(found: Any) -> Factory:
+    if isinstance(found, type) and issubclass(found, Source):
+        return found
+    return with_options(found, lambda **options: _TorchSource(found, options), ("folder", "root", "train"))
+
+
+DATASETS = Registry("dataset", adapt=_as_source)

@@ -1,0 +1,22 @@
+"""A user's function from `[n, d]` to `[d]`, as a reducer."""
+
+from typing import Any
+
+from torch import Tensor
+
+from ..adapters import Plain, adapted
+from ..context import Context
+from ..registry import Factory
+from .base import Reducer, Rule
+
+
+class _PlainRule(Plain, Reducer):
+    def reduce(self, rows: Tensor, context: Context) -> Tensor:
+        offered = {"f": context.f, "clients": context.clients, "context": context}
+        result, attributes = self.call(rows, offered, [(rows.shape[1],)])
+        context.defer(lambda: self.state.update(attributes=attributes))
+        return result
+
+
+def as_rule(found: Any) -> Factory:
+    return adapted(found, Rule, _PlainRule, ("f", "clients", "context"))

@@ -1,0 +1,73 @@
+"""Rules that bound how far one upload can pull."""
+
+from dataclasses import dataclass
+
+import torch
+from pydantic import PositiveFloat, PositiveInt
+from torch import Tensor
+
+from ..context import Context
+from ..geometry import combine, lowest, norms, offsets
+from .base import Filter, Mixer, Mixing, Reducer, Scale, require
+from .registry import DEFENSES
+
+
+def clipping_factors(lengths: Tensor, radius: Tensor | float) -> Tensor:
+    return torch.where(lengths > radius, radius / lengths, 1)
+
+
+@DEFENSES.register("clipping")
+@dataclass
+class Clipping(Mixer):
+    """Shortens each row to at most `radius` (Sun et al., arXiv:1911.07963)."""
+
+    radius: PositiveFloat = 2.0
+    batched = True
+    averages = False
+
+    def mix(self, rows: Tensor, context: Context) -> Mixing:
+        return Scale(clipping_factors(norms(rows), self.radius))
+
+
+@DEFENSES.register("arc")
+@dataclass
+class AdaptiveClipping(Mixer):
+    """Shortens the ⌊2f(n − f)/n⌋ longest rows to the length of the next (Allouah et al., ICLR 2025)."""
+
+    batched = True
+
+    def mix(self, rows: Tensor, context: Context) -> Mixing:
+        n, f, lengths = rows.shape[-2], context.f, norms(rows)
+        require(f < n, "arc", "f < n", rows, context)
+        return Scale(clipping_factors(lengths, lengths.kthvalue(n - 2 * f * (n - f) // n, keepdim=True).values))
+
+
+@DEFENSES.register("cge")
+@dataclass
+class ComparativeElimination(Filter):
+    """Drops the f longest rows (Gupta and Vaidya, PODC 2020), and averages the rest instead of summing them."""
+
+    def select(self, rows: Tensor, context: Context) -> Tensor:
+        require(context.f < len(rows), "cge", "f < n", rows, context)
+        return lowest(norms(rows), len(rows) - context.f)
+
+
+@DEFENSES.register("centered_clipping")
+@dataclass
+class CenteredClipping(Reducer):
+    """Moves from the last aggregate by the mean of the rows' offsets, each clipped to `radius`.
+
+    Karimireddy et al., ICML 2021. The first round starts from zero.
+    """
+
+    radius: PositiveFloat = 2.0
+    iterations: PositiveInt = 1
+    averages = False
+
+    def reduce(self, rows: Tensor, context: Context) -> Tensor:
+        centre = self.state.get("centre", torch.zeros_like(rows[0]))
+        for _ in range(self.iterations):
+            blocks = offsets(rows, centre)
+            centre = centre + sum(combine(clipping_factors(norms(b), self.radius) / len(rows), b) for b in blocks)
+        context.defer(lambda: self.state.update(centre=centre))
+        return centre.clone()

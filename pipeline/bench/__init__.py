@@ -1,0 +1,38 @@
+"""`byzlab bench`: every figure stands beside a baseline that was timed in turn with it."""
+
+import os
+from collections.abc import Sequence
+from importlib.metadata import version
+
+import torch
+
+from fl_modules.engine.memory import reuse_freed_memory
+from fl_modules.errors import unknown
+
+from ..devices import device_name
+from . import commands, defenses, training
+from .timing import Bench
+
+_PARTS = {
+    "training": training.small_nets,
+    "rounds": training.whole_rounds,
+    "models": training.other_models,
+    "defenses": defenses.rules,
+    "workers": commands.workers,
+    "commands": commands.start_up,
+}
+
+
+def bench(parts: Sequence[str], device: str | None, repeats: int, small: bool) -> None:
+    for part in set(parts) - _PARTS.keys():
+        raise unknown("part", part, _PARTS)
+    from threadpoolctl import threadpool_limits
+
+    device = device or ("cuda:0" if torch.cuda.is_available() else "cpu")
+    torch.set_num_threads(1)
+    reuse_freed_memory()
+    print(f"{device_name(device)}, one of {os.cpu_count()} cores, torch {version('torch')}.")
+    print(f"Medians of {repeats} turns, with the range. Cold is the first call, and is not among them.")
+    for part in parts or _PARTS:
+        with threadpool_limits(1):
+            print(f"\n### {part}\n\n{_PARTS[part](Bench(device, repeats, small))}", flush=True)

@@ -1,0 +1,66 @@
+"""ByzFL's client and server on our nets, fed as in its own benchmark: images through torchvision's transforms."""
+
+from collections.abc import Callable
+from copy import deepcopy
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import nn
+from torch.utils.data import DataLoader, Dataset
+from torchvision import transforms
+
+_OPTIMIZER = {"learning_rate": 0.01, "weight_decay": 0.0, "milestones": [], "learning_rate_decay": 1.0}
+
+
+class _Images(Dataset[Any]):
+    def __init__(self, shape: tuple[int, ...], count: int) -> None:
+        self.pixels = np.random.default_rng(0).integers(256, size=(count, *shape[1:], shape[0]), dtype=np.uint8)
+        self.transform = transforms.Compose([transforms.ToTensor(), transforms.Normalize(0.5, 0.5)])
+
+    def __len__(self) -> int:
+        return len(self.pixels)
+
+    def __getitem__(self, index: int) -> tuple[torch.Tensor, int]:
+        return self.transform(Image.fromarray(self.pixels[index].squeeze())), index % 10
+
+
+def _common(module: nn.Module, device: str) -> dict[str, Any]:
+    from byzfl.fed_framework import models
+
+    models.timed = lambda: deepcopy(module)  # it takes models only by name
+    optimizer = {"optimizer_name": "SGD", "optimizer_params": {"momentum": 0.5}, **_OPTIMIZER}
+    return {"model_name": "timed", "device": device, **optimizer}
+
+
+def client(module: nn.Module, shape: tuple[int, ...], examples: int, epochs: int, device: str) -> Callable[[], Any]:
+    """Trains one client for a round, and gives its weights."""
+    from byzfl import Client
+
+    loader = DataLoader(_Images(shape, examples), batch_size=64, shuffle=True)
+    fixed = {"loss_name": "CrossEntropyLoss", "LabelFlipping": False, "nb_labels": 10, "momentum": 0.0}
+    own = Client({**_common(module, device), **fixed, "training_dataloader": loader, "store_per_client_metrics": False})
+
+    def train() -> torch.Tensor:
+        own.compute_model_update(epochs * len(loader))
+        return own.get_flat_parameters()
+
+    return train
+
+
+def whole_round(module: nn.Module, shape: tuple[int, ...], examples: int, tests: int, device: str) -> Callable[[], Any]:
+    """Seven honest clients, three of LIE, MultiKrum, and the test accuracy."""
+    from byzfl import ALittleIsEnough, MultiKrum, Server
+
+    train = client(module, shape, examples, 5, device)
+    loader = DataLoader(_Images(shape, tests), batch_size=128)
+    rules = {"aggregator_info": {"name": "Average", "parameters": {}}, "pre_agg_list": []}
+    server = Server({**_common(module, device), **rules, "test_loader": loader, "validation_loader": None})
+
+    def play() -> float:
+        honest = [train() for _ in range(7)]
+        server.set_parameters(MultiKrum(f=3)([*honest, *[ALittleIsEnough(1.5)(honest)] * 3]))
+        return server.compute_test_accuracy()
+
+    return play

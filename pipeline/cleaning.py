@@ -1,0 +1,60 @@
+"""`byzlab gc`: finds the stored runs that nothing uses."""
+
+import sys
+from pathlib import Path
+
+from tqdm import tqdm
+
+from fl_modules.errors import InputError
+
+from .planning import Planner, digest
+from .project import Project
+from .snapshots import Snapshot
+from .store import DamagedRecordError
+from .study import Study
+
+
+def unused(project: Project) -> list[Path]:
+    """A run is in use if a report names it, or if today's code would train it for any study or search."""
+    snapshot, planner = Snapshot(project), Planner(project)
+    reported: set[str] = set()
+    for folder in project.root.glob("reports/*/"):
+        reported |= {run.outcome["key"] for run in snapshot.runs(folder.name)}
+        trials = snapshot.table(f"reports/{folder.name}/tuning/trials.csv")
+        reported |= {key for trial in trials for key in trial["runs"].split()}
+    wanted, tuned_code = set(), set()
+    for name in project.params.studies:
+        study = Study(planner, name)
+        for run in map(planner.draft, study.drafts):
+            wanted.add(digest([run.values, run.basis["code"]]))
+            if study.is_tuned:  # whose values are not known without replaying the search
+                tuned_code.add(run.basis["code"])
+
+    def is_used(key: str) -> bool:
+        try:
+            record = project.store.require(key)
+        except DamagedRecordError:
+            return False
+        code = record["basis"]["code"]
+        return key in reported or code in tuned_code or digest([record["settings"], code]) in wanted
+
+    return [project.store.file(key) for key in project.store.keys() if not is_used(key)]  # noqa: SIM118
+
+
+def clean(project: Project, delete: bool, confirmed: bool) -> None:
+    with project.turn():
+        files = unused(project)
+        size = tqdm.format_sizeof(sum(file.stat().st_size for file in files), "B")
+        print(*files, f"{len(files)} of {len(project.store.keys())} stored runs are unused ({size}).", sep="\n")
+        if not (files and delete):
+            return print("Nothing was removed." + " `--delete` removes them." * bool(files))
+        if not confirmed and not sys.stdin.isatty():
+            raise InputError("nothing was removed; confirm with --yes")
+        if not confirmed and input("Other branches may still use them. Remove them? [y/N] ").lower() not in (
+            "y",
+            "yes",
+        ):
+            return print("Nothing was removed.")
+        for file in files:
+            file.unlink()
+        return print("Removed.")

@@ -1,0 +1,114 @@
+"""`byzlab plan`: what would train, why, and at what cost."""
+
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from tqdm import tqdm
+
+from fl_modules.errors import TrainingError
+
+from .executors import make_workers
+from .executors.task import Failure, Worker
+from .packing import Queue, cost
+from .planning import Planned, Planner
+from .project import Project
+from .snapshots import BASIS, Reported, Snapshot, as_text, value_sets
+from .store import Record
+from .study import Study
+from .training import stored, task_for
+from .tuning import resolve
+
+_PROBE_SECONDS = 2
+_RUN_BYTES, _POINT_BYTES = 20_000, 270  # most of it is MLflow's rows and their indexes
+
+
+def forecast(project: Project, name: str) -> str:
+    study = Study(Planner(project), name)
+    runs = study.check()
+    if study.is_tuned:
+        missing, total = _next_in_search(study)
+        text = f"{name}: {total - len(missing)} runs stored, {len(missing)} to train next"
+        text += ", and more as its searches go on" if missing else ""
+    else:
+        missing = [run for run in runs if stored(project, run) is None]
+        text = f"{name}: {len(runs) - len(missing)} runs stored, {len(missing)} to train"
+    if not missing:
+        return text
+    reasons = _reasons(missing, Snapshot(project).runs(name))
+    seconds, size = _estimate(project, missing)
+    costs = f"roughly {tqdm.format_interval(seconds)} and {tqdm.format_sizeof(size, 'B')}"
+    return "\n".join([text, *(f"  {count} {reason}" for reason, count in reasons.most_common()), f"  {costs}"])
+
+
+class _NotStoredError(Exception):
+    pass
+
+
+def _next_in_search(study: Study) -> tuple[list[Planned], int]:
+    """Replays the searches through the store, up to the first runs that it lacks. Also counts all that it met."""
+    met: dict[str, Planned] = {}
+
+    def look_up(title: str, runs: Sequence[Planned]) -> None:
+        met.update({run.key: run for run in runs})
+        if any(stored(study.project, run) is None for run in runs):
+            raise _NotStoredError
+
+    with suppress(_NotStoredError):
+        look_up(study.name, study.runs(resolve(study, look_up, {})))
+    return [run for run in met.values() if stored(study.project, run) is None], len(met)
+
+
+def _reasons(missing: list[Planned], before: list[Reported]) -> Counter[str]:
+    """Against the study's last report."""
+    by_settings = {frozenset(run.settings.items()): run for run in before}
+    known = value_sets(run.settings for run in before)
+
+    def reason(run: Planned) -> str:
+        row = as_text(run.row)
+        if same := by_settings.get(frozenset(row.items())):
+            changed = [part for part in BASIS if same.provenance.get(part, "") != run.basis.get(part, "")]
+            return (
+                f"whose {' and '.join(changed)} changed" if changed else "that were reported, but are not in the store"
+            )
+        new = [f"{name}={value}" for name, value in row.items() if value not in known.get(name, [])]
+        if not before or not new:
+            return "in new combinations of settings" if before else "of a study with no report yet"
+        return f"with the new {', '.join([part for part in new if '.' not in part.split('=')[0]] or new)}"
+
+    return Counter(map(reason, missing))
+
+
+def _estimate(project: Project, runs: list[Planned]) -> tuple[float, float]:
+    """Seconds and bytes, scaled up from a few rounds of each kind of run, which are then thrown away."""
+    workers = make_workers(project.params)
+    seconds = size = 0.0
+    try:
+        for group in Queue(runs, 1).groups:
+            waiting = list(group.waiting)
+            limit = workers[0].call("stack_limit", task_for(project, waiting[:1]))
+            sample = waiting[: 1 if isinstance(limit, Failure) else limit]
+            warm = sum(result["provenance"]["seconds"] for result in _probe(project, workers[0], sample, 1))
+            rounds = max(1, int(_PROBE_SECONDS / max(warm, 1e-3)))
+            for run, result in zip(sample, _probe(project, workers[0], sample, rounds), strict=True):
+                stretch = max(1, run.values.get("rounds", 1) / rounds)
+                seconds += stretch * result["provenance"]["seconds"] * sum(map(cost, waiting)) / sum(map(cost, sample))
+                size += (_RUN_BYTES + stretch * _series_bytes(result["series"])) * len(waiting) / len(sample)
+    finally:
+        for worker in workers:
+            worker.close()
+    return seconds / min(len(workers), len(runs)), size
+
+
+def _probe(project: Project, worker: Worker, runs: list[Planned], rounds: int) -> list[Record]:
+    task = task_for(project, runs)
+    short = [{**s, "rounds": min(rounds, s["rounds"])} if "rounds" in s else s for s in task.settings]
+    results = worker.call("train_stack", replace(task, settings=short, checkpoints=()))
+    if isinstance(results, Failure):
+        raise TrainingError(results.message)
+    return results
+
+
+def _series_bytes(series: Record) -> int:
+    return _POINT_BYTES * sum(isinstance(value, int | float) for values in series.values() for value in values)

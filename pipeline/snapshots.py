@@ -1,0 +1,65 @@
+"""A study's runs as its reports record them, in the working tree or at a git revision."""
+
+import csv
+import io
+from collections.abc import Iterable
+from dataclasses import dataclass
+from itertools import takewhile
+
+from fl_modules.errors import InputError
+
+from .project import Project
+from .store import Record
+
+Text = dict[str, str]
+BASIS = ("data", "code", "numerics")
+
+
+def as_text(row: Record) -> Text:
+    """As a CSV file gives it back."""
+    return {name: str(value) for name, value in row.items() if value is not None}
+
+
+def value_sets(rows: Iterable[Text]) -> dict[str, list[str]]:
+    sets: dict[str, dict[str, None]] = {}
+    for row in rows:
+        for name, value in row.items():
+            sets.setdefault(name, {})[value] = None
+    return {name: list(values) for name, values in sets.items()}
+
+
+@dataclass(frozen=True)
+class Reported:
+    settings: Text
+    outcome: Text
+    provenance: Text
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    project: Project
+    revision: str | None = None
+
+    def read(self, path: str) -> str | None:
+        if self.revision is None:
+            file = self.project.root / path
+            return file.read_text("utf-8-sig") if file.is_file() else None
+        try:
+            return self.project.git("show", f"{self.revision}:./{path}").removeprefix("\ufeff")
+        except InputError:
+            return None
+
+    def table(self, path: str) -> list[Text]:
+        return list(csv.DictReader(io.StringIO(self.read(path) or "")))
+
+    def runs(self, study: str) -> list[Reported]:
+        made = {row["key"]: row for row in self.table(f"reports/{study}/provenance.csv")}
+        runs = []
+        for row in self.table(f"reports/{study}/runs.csv"):
+            names = set(takewhile(lambda name: name != "status", row))
+            filled = {name: value.removeprefix("'") for name, value in row.items() if value}
+            settings = {name: value for name, value in filled.items() if name in names}
+            runs.append(
+                Reported(settings, {k: v for k, v in filled.items() if k not in names}, made.get(row["key"], {}))
+            )
+        return runs

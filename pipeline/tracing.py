@@ -1,0 +1,38 @@
+"""`byzlab trace`: from a table's cell to its runs."""
+
+from collections.abc import Sequence
+
+from fl_modules.errors import InputError, unknown
+
+from .naming import names
+from .project import Project
+from .publishing import run_pages
+from .snapshots import Snapshot, Text, value_sets
+
+
+def trace(project: Project, study: str, cell: Sequence[str]) -> str:
+    project.study(study)
+    runs = Snapshot(project).runs(study)
+    if not runs:
+        raise InputError(f"reports/{study}/runs.csv does not exist; run the study first")
+    known = value_sets(run.settings for run in runs)
+    chosen = list(zip(runs, names([run.settings for run in runs]), strict=True))
+    for condition in cell:
+        setting, _, value = condition.partition("=")
+        if setting not in known:
+            raise unknown("setting", setting, known)
+        spellings = {value, f"{value}.0"} & set(known[setting])
+        if not spellings:
+            raise unknown(setting, value, known[setting])
+        chosen = [(run, name) for run, name in chosen if run.settings.get(setting) in spellings]
+    pages = run_pages(project, study)
+    blocks = [
+        f"{name}\n  result:   {_pairs(run.outcome)}\n  settings: {_pairs(run.settings)}\n"
+        f"  made by:  {_pairs(run.provenance)}\n  MLflow:   {pages.get(run.outcome['key'], 'not logged here')}"
+        for run, name in chosen
+    ]
+    return "\n\n".join(blocks) or "No run has all of these values."
+
+
+def _pairs(values: Text) -> str:
+    return "; ".join(f"{name}={value}" for name, value in values.items() if value)
