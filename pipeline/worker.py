@@ -35,6 +35,7 @@ from .executors.task import Task
 from .planning import code_roots
 
 _CPU_STACK = {"federated": 6, "personalized": 4, "mean_estimation": 250}
+_CPU_SMALL = 10_000  # parameters, below which starting a Trainer is a noticeable part of a run
 _CPU_BYTES = 1 << 30
 _GPU_SHARE = 0.4  # of free memory, for the runs' own state; the engine takes its share beside it
 _benches: dict[str, Workbench] = {}
@@ -51,7 +52,7 @@ def stack_limit(task: Task, device: str) -> int:
     # Every client's running mean, for the variance and for a defense with memory, and a round's uploads.
     vectors = max(c.clients * (2 + 3 * getattr(c, "participation", c.clients)) for c in configs)
     if network.on_cpu:  # small stacks finish, and so are stored, sooner
-        most, room = _CPU_STACK[first.algorithm] if network.stacks else 1, float(_CPU_BYTES)
+        most, room = _CPU_STACK[first.algorithm] if network.size < _CPU_SMALL else 1, float(_CPU_BYTES)
     else:
         most, room = 1000, _GPU_SHARE * free_gpu_bytes(network.device)
     return max(1, min(most, int(room / (4 * network.size * vectors))))

@@ -1,10 +1,13 @@
 """Convolution and 2×2 max pooling for stacked images `[K, B, H, W, C]`, a kernel for each of the K."""
 
-from typing import Any
+from collections.abc import Callable
+from functools import partial
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+
+_SHIFTS = (slice(1, None), slice(None, -1))
 
 
 def convolve(x: Tensor, kernels: Tensor, stride: int, lowered: bool) -> Tensor:
@@ -13,20 +16,28 @@ def convolve(x: Tensor, kernels: Tensor, stride: int, lowered: bool) -> Tensor:
         patches = _patches(x, kernels.shape[3], kernels.shape[4], stride)
         product = patches.flatten(1, 3) @ kernels.permute(0, 3, 4, 2, 1).flatten(1, 3)
         return product.unflatten(1, patches.shape[1:4])
-    if len(x) == 1:  # views alone: indexing and stacking would copy the activations and their gradients
-        return _convolve_one(x.squeeze(0), kernels.squeeze(0), stride).unsqueeze(0)
-    return torch.stack([_convolve_one(*pair, stride) for pair in zip(x, kernels, strict=True)])
+    return each_model(partial(convolve_one, stride=stride), x, kernels)
 
 
-def convolve_and_pool(x: Tensor, kernels: Tensor, lowered: bool) -> Tensor:
-    """One convolution of stride 2 whose channels are the four positions of a pooling window.
+def each_model(function: Callable[..., Tensor], *stacked: Tensor) -> Tensor:
+    if len(stacked[0]) == 1:  # views alone: indexing and stacking would copy the activations and their gradients
+        return function(*(tensor.squeeze(0) for tensor in stacked)).unsqueeze(0)
+    return torch.stack([function(*own) for own in zip(*stacked, strict=True)])
+
+
+def window_kernels(kernels: Tensor) -> Tensor:
+    """Kernels for one convolution of stride 2, whose channels are the four positions of a pooling window.
 
     It does 1.44 times the arithmetic of a 5×5 kernel, but with few channels the time goes to
     empty vector lanes and to copying patches, and this has four times the channels and a
     quarter of the patches.
     """
-    shifted = [F.pad(kernels, (right, 1 - right, down, 1 - down)) for right in (0, 1) for down in (0, 1)]
-    windows = convolve(x, torch.cat(shifted, 1), 2, lowered)
+    padded = F.pad(kernels, (1, 1, 1, 1))
+    return torch.cat([padded[..., rows, columns] for columns in _SHIFTS for rows in _SHIFTS], -4)
+
+
+def convolve_and_pool(x: Tensor, kernels: Tensor) -> Tensor:
+    windows = convolve(x, window_kernels(kernels), 2, lowered=True)
     return _larger(_larger(windows.unflatten(-1, (2, -1))).unflatten(-1, (2, -1)))
 
 
@@ -38,7 +49,7 @@ def pool(x: Tensor) -> Tensor:
     return _larger(columns.flatten(3).unflatten(2, (height, 2))).unflatten(3, (width, -1))
 
 
-def _convolve_one(x: Tensor, kernel: Tensor, stride: int) -> Tensor:
+def convolve_one(x: Tensor, kernel: Tensor, stride: int) -> Tensor:
     kernel = kernel.to(memory_format=torch.channels_last)
     return F.conv2d(x.permute(0, 3, 1, 2), kernel, stride=stride).permute(0, 2, 3, 1)
 
@@ -52,25 +63,5 @@ def _patches(x: Tensor, height: int, width: int, stride: int) -> Tensor:
 
 def _larger(pairs: Tensor) -> Tensor:
     """`[..., 2, m]` to `[..., m]`. A tie sends the gradient to the first, as torch's pooling does."""
-    if torch.compiler.is_compiling():
-        first, second = pairs.unbind(-2)
-        return torch.where((second > first) | second.isnan(), second, first)
-    return _Larger.apply(pairs)
-
-
-class _Larger(torch.autograd.Function):
-    """Branch-free, where `max_pool2d` on a CPU takes narrow images a value at a time."""
-
-    @staticmethod
-    def forward(ctx: Any, pairs: Tensor) -> Tensor:
-        ctx.save_for_backward(pairs)
-        return torch.maximum(*pairs.unbind(-2))
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> Tensor:
-        (pairs,) = ctx.saved_tensors
-        gradient, result = gradient.contiguous(), pairs.new_empty(pairs.shape)
-        (first, second), (to_first, to_second) = pairs.unbind(-2), result.unbind(-2)
-        torch.gt(second, first, out=to_second).mul_(gradient)
-        torch.sub(gradient, to_second, out=to_first)
-        return result
+    first, second = pairs.unbind(-2)
+    return torch.where((second > first) | second.isnan(), second, first)

@@ -7,14 +7,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from .convolution import convolve, convolve_and_pool, pool
+from .convolution import convolve, convolve_and_pool, each_model, pool
 from .noise import dropout_mask
 
 Parameters = dict[str, Tensor]
 Layer = Callable[[Tensor, Parameters, Tensor], Tensor]
 """Takes the activations, the stacked parameters and the step's keys."""
-
-_NARROW = 4  # input channels up to which a CPU gains from folding the pooling into the convolution
 
 
 def per_model(x: Tensor, models: int) -> Tensor:
@@ -35,8 +33,13 @@ class Convolution:
         x = per_model(x, len(kernels))
         if any(self.padding):
             x = F.pad(x, (0, 0, self.padding[1], self.padding[1], self.padding[0], self.padding[0]))
-        if self.pooled and (self.lowered or x.shape[-1] <= _NARROW):
-            x = convolve_and_pool(x, kernels, self.lowered)
+        if self.pooled and not self.lowered and x.dtype != torch.bfloat16:
+            from .cpu_kernels import ConvolveAndPool  # Numba is slow to import, and a GPU has no use for it
+
+            biases = parameters[self.bias] if self.bias else kernels.new_zeros(kernels.shape[:2])
+            return each_model(ConvolveAndPool.apply, x, kernels, biases)
+        if self.pooled and self.lowered:
+            x = convolve_and_pool(x, kernels)
         else:
             x = convolve(x, kernels, 1, self.lowered)
             x = pool(x) if self.pooled else x

@@ -20,7 +20,7 @@ Path = Literal["fused", "lowered", "vmap", "loop"]
 Precision = Literal["fp32", "bf16"]
 T = TypeVar("T")
 
-_CPU_BYTES = 8 << 20  # a stack that spills out of the cache is slower than a smaller one
+_CPU_BYTES = 32 << 20  # a stack that spills out of the cache is slower than a smaller one
 _GPU_SHARE = 0.4  # of the memory that is free; the runs' own memory grows beside it
 _MOST_MODELS = 4096
 
@@ -56,9 +56,8 @@ class Network:
         sample = sample.contiguous()
         self.path, self._train_forward, self._test_forward = self._choose(module, sample, path)
         self._input_size, self._activations = sample[0].numel(), activations(module, sample)
-        # On a CPU only dense layers gain from a stack.
-        convolves = any(len(shape) > 2 for shape in self.shapes.values())
-        self.stacks = self.path != "loop" and not (self.on_cpu and self.path == "fused" and convolves)
+        self.stacks = self.path != "loop"
+        self._channels_last = self.path == "loop" and paths.takes_channels_last(module, sample)
         self._budget = _CPU_BYTES if self.on_cpu else int(_GPU_SHARE * free_gpu_bytes(self.device))
         if self.path == "lowered" and not self.on_cpu:
             self.compile()
@@ -113,6 +112,16 @@ class Network:
         parts = weights.split([shape.numel() for shape in self.shapes.values()], 1)
         return {name: part.view(-1, *shape) for (name, shape), part in zip(self.shapes.items(), parts, strict=True)}
 
+    def working_copy(self, weights: Tensor) -> Parameters:
+        """Each parameter apart, and laid out as its gradient will be."""
+
+        def copy(p: Tensor) -> Tensor:
+            if self._channels_last and p.dim() == 5:
+                return p.movedim(2, -1).clone(memory_format=torch.contiguous_format).movedim(-1, 2)
+            return p.clone(memory_format=torch.contiguous_format)
+
+        return {name: copy(p) for name, p in self.split(weights).items()}
+
     @staticmethod
     def join(parameters: Sequence[Tensor]) -> Tensor:
         return torch.cat([p.reshape(len(p), -1) for p in parameters], 1)
@@ -141,7 +150,7 @@ class Network:
     def score(self, weights: Tensor, inputs: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
         """Accuracy (%) and mean loss `[K]`, in full precision, on inputs `[K, N, ...]` or shared `[1, N, ...]`."""
         count = labels.shape[1]
-        parts = ceil(count / (1024 if self.stacks else 128))
+        parts = ceil(count / (256 if self.on_cpu else 1024))
 
         def score_models(models: slice) -> Tensor:
             parameters, own = self.split(weights[models]), models if len(labels) > 1 else slice(None)

@@ -43,7 +43,7 @@ def vmapped(module: nn.Module, sample: Tensor) -> Forward | None:
 def looped(module: nn.Module, sample: Tensor) -> Forward:
     """One model after another. It takes any module."""
     call = _one_model(module, sample)
-    layout = torch.channels_last if _takes_channels_last(module, sample) else torch.contiguous_format
+    layout = torch.channels_last if takes_channels_last(module, sample) else torch.contiguous_format
 
     def forward(parameters: Parameters, inputs: Tensor, keys: Tensor) -> Tensor:
         logits = []
@@ -66,7 +66,7 @@ def _one_model(module: nn.Module, sample: Tensor) -> Forward:
     return call
 
 
-def _takes_channels_last(module: nn.Module, sample: Tensor) -> bool:
+def takes_channels_last(module: nn.Module, sample: Tensor) -> bool:
     """It is the faster layout on a CPU, but a module that flattens with `view` refuses it."""
     try:
         record(module, sample.to(memory_format=torch.channels_last))

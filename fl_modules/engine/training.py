@@ -51,7 +51,10 @@ def train(network: Network, data: Examples, jobs: Sequence[Job]) -> Tensor:
     updates = data.inputs.new_empty(len(jobs), network.size)
 
     def fill(positions: list[int], width: int, chunk: slice) -> None:
-        updates[positions[chunk]] = _train_stack(network, data, [jobs[p] for p in positions[chunk]], width)
+        own = positions[chunk]
+        results = _train_stack(network, data, [jobs[position] for position in own], width)
+        for part, result in zip(network.split(updates).values(), results, strict=True):
+            part[own if len(own) > 1 else slice(own[0], own[0] + 1)] = result
 
     for (recipe, _, width), positions in alike.items():
         network.in_chunks(len(positions), partial(fill, positions, width), min(width, recipe.batch_size))
@@ -66,22 +69,23 @@ def _width(network: Network, job: Job) -> int:
     count = len(job.examples)
     if not network.stacks or network.path == "vmap":
         return count
-    step = min(job.recipe.batch_size, 1 << (count - 1).bit_length())
-    return ceil(count / step) * step
+    batch_size = min(job.recipe.batch_size, 1 << (count - 1).bit_length())
+    whole_batches = ceil(count / batch_size) * batch_size
+    return min(whole_batches, ceil(count / 16) * 16) if network.path == "fused" else whole_batches  # a vector's lanes
 
 
-def _train_stack(network: Network, data: Examples, jobs: list[Job], width: int) -> Tensor:
+def _train_stack(network: Network, data: Examples, jobs: list[Job], width: int) -> Sequence[Tensor]:
+    """Each parameter's update."""
     recipe = jobs[0].recipe
-    start = torch.stack([job.weights for job in jobs])
-    batches = jobs[0].batches(data, jobs[1:], width)
-    parameters = {name: p.clone(memory_format=torch.contiguous_format) for name, p in network.split(start).items()}
+    shared = all(job.weights is jobs[0].weights for job in jobs)
+    start = jobs[0].weights.expand(len(jobs), -1) if shared else torch.stack([job.weights for job in jobs])
+    batches, parameters = jobs[0].batches(data, jobs[1:], width), network.working_copy(start)
     if recipe.one_gradient:
-        return network.join(network.gradients(parameters, next(batches))[1])
+        return network.gradients(parameters, next(batches))[1]
     weights = list(parameters.values())
-    velocity = [torch.zeros_like(weight) for weight in weights]
+    velocities = [torch.zeros_like(weight) for weight in weights]
     for batch in batches:
-        _, gradients = network.gradients(parameters, batch)
-        torch._foreach_mul_(velocity, recipe.momentum)
-        torch._foreach_add_(velocity, list(gradients))
-        torch._foreach_add_(weights, velocity, alpha=-recipe.lr)
-    return start.sub_(network.join(weights))
+        for velocity, gradient in zip(velocities, network.gradients(parameters, batch)[1], strict=True):
+            torch.add(gradient, velocity, alpha=recipe.momentum, out=velocity)
+        torch._foreach_add_(weights, velocities, alpha=-recipe.lr)
+    return [torch.sub(old, new, out=new) for old, new in zip(network.split(start).values(), weights, strict=True)]

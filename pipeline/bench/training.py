@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 import torch.nn.functional as F
-from torch import nn
+from torch import Tensor, nn
 
 from fl_modules.algorithms.federated import Federated
 from fl_modules.algorithms.workbench import Workbench, resolve_precision
@@ -33,13 +33,15 @@ def _data(shape: tuple[int, ...], count: int, tests: int = 10) -> Dataset:
     return Dataset.of(parts[0], parts[1])
 
 
-def _plain_loop(module: nn.Module, inputs: torch.Tensor, labels: torch.Tensor, recipe: Recipe) -> None:
-    optimizer = torch.optim.SGD((module := deepcopy(module)).parameters(), recipe.lr, recipe.momentum)
+def _plain_loop(module: nn.Module, inputs: Tensor, labels: Tensor, recipe: Recipe) -> Tensor:
+    local = deepcopy(module)
+    optimizer = torch.optim.SGD(local.parameters(), recipe.lr, recipe.momentum)
     for _ in range(recipe.epochs):
         for batch in torch.randperm(len(labels), device=labels.device).split(recipe.batch_size):
             optimizer.zero_grad()
-            F.cross_entropy(module(inputs[batch]), labels[batch]).backward()
+            F.cross_entropy(local(inputs[batch]), labels[batch]).backward()
             optimizer.step()
+    return flatten_weights(module) - flatten_weights(local)
 
 
 def _train(
@@ -62,7 +64,17 @@ def _train(
             partial(train, network, data, jobs),
         )
 
-    many = 4 if bench.small else 1000 if bench.on_gpu and small_net else 100 if bench.on_gpu else 2 if small_net else 1
+    many = (
+        4
+        if bench.small
+        else 1000
+        if bench.on_gpu and small_net
+        else 100
+        if bench.on_gpu
+        else 7
+        if len(weights) < 1e6
+        else 1
+    )
     if small_net:
         enter("baseline", many, "fp32", "vmap")
     enter("byzlab", many, "auto")

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from fl_modules.engine import Examples, Job, Network, Recipe, train
+from fl_modules.engine import Examples, Job, Network, Recipe, cpu_kernels, train
 from fl_modules.engine.batches import whole_batches
 from fl_modules.engine.gradients import pair_gradients
 from fl_modules.engine.network import flatten_weights
@@ -225,3 +225,21 @@ def test_every_model_on_every_batch(name, path):
 )
 def test_the_papers_nets_have_their_published_sizes(name, shape, size):
     assert len(flatten_weights(make_model(MODELS.resolve(name), shape, 10))) == size
+
+
+@pytest.mark.parametrize("lanes", [8, 16])
+@pytest.mark.parametrize("seed", range(6))
+def test_the_cpu_kernels_equal_torch_on_odd_shapes_and_ties(seed, lanes, monkeypatch):
+    monkeypatch.setattr(cpu_kernels, "_LANES", lanes)
+    random, generator = np.random.default_rng(seed), torch.Generator().manual_seed(seed)
+    channels, height, width = [(1, 5, 5), (3, 5, 5), (10, 5, 5)][seed % 3]
+    count, outputs, rows, columns = random.integers([1, 1, 6, 6], [40, 8, 12, 12]).tolist()
+    shapes = [(count, channels, rows, columns), (outputs, channels, height, width), (outputs,)]
+    # Small whole numbers tie often, and sum exactly.
+    x, kernel, bias = (torch.randint(-1, 2, shape, generator=generator).double() for shape in shapes)
+    inputs = [kernel.requires_grad_(), bias.requires_grad_(), *[x.requires_grad_(channels == 10)] * (channels == 10)]
+    wanted = F.max_pool2d(F.conv2d(x, kernel, bias), 2).relu()
+    result = cpu_kernels.ConvolveAndPool.apply(x.movedim(1, -1), kernel, bias).movedim(-1, 1).relu()
+    assert torch.equal(result, wanted)
+    for ours, theirs in zip(*(torch.autograd.grad(y.square().sum(), inputs) for y in (result, wanted)), strict=True):
+        assert torch.equal(ours, theirs)
