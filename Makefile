@@ -8,13 +8,24 @@ QUIET := DVC_NO_ANALYTICS=1 MLFLOW_DISABLE_TELEMETRY=true MLFLOW_MODEL_CATALOG_U
 PAPER := ag ag_rates means phishing phishing_convex mnist_personalized best_lambda worst_epsilon robust_lambda
 READY := .venv/ready
 
-.PHONY: repro test lint paper ui lock
+.PHONY: repro test gpu docs lint paper ui lock
 
 repro: $(READY)
 	$(QUIET) dvc repro
 
 test: $(READY)
-	$(QUIET) pytest
+	$(QUIET) pytest --numprocesses 2 --dist loadgroup
+
+# Checks and times the whole GPU path.
+gpu: $(READY)
+	.venv/bin/python -c 'import torch; assert torch.cuda.is_available(), "no GPU is visible"'
+	$(QUIET) pytest -m gpu
+	$(QUIET) byzlab bench training rounds models --repeats 2
+
+docs: $(READY)
+	for page in settings components; do \
+		{ sed '/^<!-- Below/q' docs/$$page.md; echo; byzlab list $$page --markdown; } > docs/.draft && mv docs/.draft docs/$$page.md; \
+	done
 
 lint: $(READY)
 	ruff check . && ruff format --check . && mypy && lint-imports

@@ -75,13 +75,24 @@ studies:
     participation: [0.05, 0.1, 0.2, 0.3, 0.4, 0.5]
     seed: [0, 1, 2, 3, 4]
 
-  # One cell of `ag`, small enough for a CPU.
+  # Two cells of `ag`, small enough for a CPU.
   ag_mnist_lie:
     dataset: mnist
     defense: [multikrum, ag_multikrum]
     attack: lie
     byzantine: 30
     seed: [0, 1, 2, 3, 4]
+
+  # How far bf16, the default on a GPU, moves a result.
+  ag_precision:
+    dataset: mnist
+    defense: ag_multikrum
+    attack: lie
+    byzantine: 30
+    seed: [0, 1, 2, 3, 4]
+    cases:
+      - precision: fp32
+      - {precision: bf16, engine: lowered}
 
   # Interpolated personalization.
   means:

@@ -99,8 +99,20 @@ def principal_spread(distances: Tensor, shares: Tensor) -> tuple[Tensor, Tensor]
     """
     to_centre = distances @ shares
     products = (to_centre[:, None] + to_centre - distances - shares @ to_centre) / 2 * shares.sqrt()
-    values, vectors = torch.linalg.eigh(shares.sqrt()[:, None] * products)
-    return values[-1], (products @ vectors[:, -1]).square() / values[-1].clamp(min=1e-300)
+    value, vector = top_eigenpair(shares.sqrt()[:, None] * products)
+    return value, (products @ vector).square() / value.clamp(min=1e-300)
+
+
+def top_eigenpair(matrix: Tensor) -> tuple[Tensor, Tensor]:
+    """Of a symmetric matrix. For a large one, Lanczos iteration is far faster than finding all."""
+    if len(matrix) < 2 * _MANY or not matrix.any():
+        values, vectors = torch.linalg.eigh(matrix)
+        return values[-1], vectors[:, -1]
+    from scipy.sparse.linalg import eigsh
+
+    start = np.random.default_rng(0).standard_normal(len(matrix))
+    value, vector = eigsh(matrix.cpu().numpy(), 1, which="LA", v0=start, tol=1e-10)
+    return matrix.new_tensor(value[0]), matrix.new_tensor(vector[:, 0])
 
 
 def sort_columns(rows: Tensor) -> Tensor:

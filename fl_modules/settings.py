@@ -110,6 +110,10 @@ class Learning(Settings):
         "auto", "Of training's products. `auto` is `bf16` on a GPU that has it, and otherwise `fp32`."
     )
 
+    engine: Literal["auto", "lowered", "triton", "graphed", "vmap", "loop"] = _field(
+        "auto", "The engine's path: `auto`, or one of `lowered`, `triton`, `graphed`, `vmap` and `loop`."
+    )
+
     @model_validator(mode="before")
     @classmethod
     def _fill_by_dataset(cls, written: dict[str, Any]) -> dict[str, Any]:

@@ -22,7 +22,7 @@ def cost(run: Planned) -> float:
 
 
 def _kind(run: Planned) -> str:
-    return json.dumps([run.values.get(name) for name in ("algorithm", "dataset", "model", "precision")])
+    return json.dumps([run.values.get(name) for name in ("algorithm", "dataset", "model", "precision", "engine")])
 
 
 @dataclass

@@ -44,7 +44,10 @@ class Planned:
     @cached_property
     def values(self) -> dict[str, Any]:
         """Without labels, so that renaming a component retrains nothing."""
-        return {k: v.spec(labelled=False) if isinstance(v, Choice) else v for k, v in self.settings.values().items()}
+        values = {k: v.spec(labelled=False) if isinstance(v, Choice) else v for k, v in self.settings.values().items()}
+        if values.get("precision") == "auto" and self.basis["numerics"].startswith("cpu"):
+            values["precision"] = "fp32"
+        return values
 
     @cached_property
     def key(self) -> str:
@@ -97,6 +100,8 @@ class Planner:
             if str(written.get("algorithm")).lower() != "mean_estimation" or "dataset" in written:
                 written["dataset"] = self._dataset(written.get("dataset", "mnist"))
             settings = parse_settings(written)
+            if getattr(settings, "engine", None) in ("triton", "graphed") and self.numerics.startswith("cpu"):
+                raise InputError(f"engine: {written['engine']} needs a GPU")
             self._guaranteed(settings)
             return settings
 

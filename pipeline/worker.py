@@ -100,6 +100,7 @@ def _bench(settings: Learning, task: Task, device: str) -> Workbench:
             settings.dataset.spec(),
             settings.model.spec(),
             settings.precision,
+            settings.engine,
             device,
             repr(task.sources),
         ]

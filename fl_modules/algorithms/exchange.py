@@ -21,6 +21,7 @@ class Exchange(Component):
 
     attack: Attack
     defense: Defense
+    f_varies: bool = False
 
     def takes_batch(self, uploads: Tensor) -> bool:
         """Whether these uploads `[receivers, n, d]` can go through one call."""
@@ -71,12 +72,13 @@ class Exchange(Component):
         try:
             return self.defense.decide(uploads, context)
         except NotApplicableError:
-            # Settings were checked, so this round is unusual: screening or its true f left too few rows.
+            if not self.f_varies and self.defense.admits(uploads):
+                raise  # it would be the same in every round
             return Decision(None, uploads.new_zeros(uploads.shape[-2], dtype=torch.bool))
 
 
 def make_exchange(settings: Settings) -> Exchange:
-    return Exchange(make_attack(settings.attack), make_defense(settings.defense))
+    return Exchange(make_attack(settings.attack), make_defense(settings.defense), f_varies=settings.f == "actual")
 
 
 def assumed_attackers(config: Settings, present: int | None = None) -> int:

@@ -34,14 +34,16 @@ def resolve_precision(precision: str, device: str) -> Precision:
 
 
 class Workbench:
-    """Serves every run with this dataset, model and precision."""
+    """Serves every run with this dataset, model, precision and engine."""
 
     def __init__(self, settings: Learning, data: Dataset, device: str = "cpu") -> None:
         self.model, self.data, self.device = settings.model, data, device
         self.classes = len(data.classes)
         self.train = Examples(data.inputs, data.labels, device)
         precision = resolve_precision(settings.precision, device)
-        self.network = Network(self.module(), self.train.inputs[:3], precision)
+        self.network = Network(
+            self.module(), self.train.inputs[:3], precision, None if settings.engine == "auto" else settings.engine
+        )
 
     @cached_property
     def test(self) -> Examples:

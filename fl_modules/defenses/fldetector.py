@@ -79,8 +79,9 @@ def _hessian_times(vectors: Tensor, steps: list[Tensor]) -> Tensor:
     scale, products = s[-1] @ y[-1] / (s[-1] @ s[-1]), s @ y.T
     lower = products.tril(-1)
     middle = torch.cat([torch.cat([scale * s @ s.T, lower], 1), torch.cat([lower.T, -products.diag().diag()], 1)])
-    basis, given = torch.cat([scale * s, y]), vectors.double()
-    return scale * given - given @ basis.T @ torch.linalg.pinv(middle, hermitian=True) @ basis
+    basis = torch.cat([scale * s, y])
+    solved = (torch.linalg.pinv(middle, hermitian=True) @ basis).to(vectors)
+    return torch.addmm(vectors, vectors @ basis.to(vectors).T, solved, beta=float(scale), alpha=-1)
 
 
 def _threshold(scores: Tensor, generator: torch.Generator) -> Tensor:

@@ -7,7 +7,7 @@ from pydantic import PositiveFloat
 from torch import Tensor
 
 from ..context import Context
-from ..geometry import directions
+from ..geometry import directions, norms, squared_distances
 from ..means import RunningMeans
 from .base import Mixer, Mixing, weighted
 from .registry import DEFENSES
@@ -30,8 +30,9 @@ class FoolsGold(Mixer):
     def mix(self, rows: Tensor, context: Context) -> Mixing:
         means = self.means.including(rows, context.ids)
         context.defer(lambda: self.means.store(means, context.ids))
-        unit = directions(means.double())
-        cosines = (unit @ unit.T).fill_diagonal_(0)
+        present = (norms(means) > 0).double()
+        # From distances, which stay exact for the nearly equal histories that matter here.
+        cosines = ((1 - squared_distances(directions(means)) / 2) * present * present[:, None]).fill_diagonal_(0)
         likeness = cosines.amax(1)
         # Pardons a client for resembling one who is more suspect.
         pardoned = torch.where(likeness > likeness[:, None], cosines * likeness[:, None] / likeness, cosines)

@@ -4,16 +4,17 @@ from dataclasses import dataclass
 from math import ceil
 from typing import Annotated
 
-import numpy as np
 import torch
 from pydantic import Field, NonNegativeFloat, PositiveFloat
 from torch import Tensor
 
 from ..context import Context
-from ..geometry import norms
+from ..geometry import lowest, norms
 from .base import Mixer, Mixing, Select
 from .clipping import clipping_factors
 from .registry import DEFENSES
+
+_MOST_SHIFTS = 300
 
 
 @DEFENSES.register("signguard")
@@ -34,16 +35,25 @@ class SignGuard(Mixer):
         middle = lengths.quantile(0.5)
         ordinary = (self.low * middle <= lengths) & (lengths <= self.high * middle)
         sample = torch.randperm(rows.shape[1], generator=context.generator("signguard"))
-        signs = rows[:, sample[: ceil(self.share * len(sample))]].sign()
-        shares = torch.stack([(signs == sign).double().mean(1) for sign in (1, 0, -1)], 1)
-        kept = (ordinary & _largest_cluster(shares).to(rows.device)).nonzero()[:, 0]
+        signs = rows[:, sample[: ceil(self.share * len(sample))].sort().values].sign()
+        shares = torch.stack([(signs == sign).sum(1).double() / signs.shape[1] for sign in (1, 0, -1)], 1)
+        kept = (ordinary & _largest_cluster(shares.cpu()).to(rows.device)).nonzero()[:, 0]
         return Select(kept, clipping_factors(lengths[kept], middle))
 
 
-def _largest_cluster(features: Tensor) -> Tensor:
-    from sklearn.cluster import MeanShift, estimate_bandwidth
-
-    points = features.cpu().numpy()
-    bandwidth = max(estimate_bandwidth(points, quantile=0.5), 1e-6)
-    labels = MeanShift(bandwidth=bandwidth).fit(points).labels_
-    return torch.from_numpy(labels == np.bincount(labels).argmax())
+def _largest_cluster(points: Tensor) -> Tensor:
+    """Mean shift with a flat kernel, as scikit-learn has it, but from all points at once."""
+    bandwidth = torch.cdist(points, points).kthvalue(max(1, len(points) // 2)).values.mean().clamp(min=1e-6)
+    modes, near = points, torch.zeros(len(points), len(points), dtype=torch.bool)
+    for _ in range(_MOST_SHIFTS):
+        near, before = torch.cdist(modes, points) <= bandwidth, near
+        if torch.equal(near, before):
+            break
+        modes = near.double() @ points / near.sum(1, keepdim=True)
+    # The densest modes first, each absorbing those within the bandwidth.
+    left, centres = modes[lowest(-near.sum(1), len(modes))], []
+    while len(left):
+        centres.append(left[0])
+        left = left[(left - left[0]).norm(dim=1) > bandwidth]
+    labels = torch.cdist(points, torch.stack(centres)).argmin(1)
+    return labels == labels.bincount().argmax()

@@ -9,6 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from ..errors import InputError
 from . import paths
 from .batches import Batch
 from .compiling import compiled
@@ -16,7 +17,7 @@ from .layers import Parameters, per_model
 from .memory import free_gpu_bytes
 from .tracing import activations
 
-Path = Literal["fused", "lowered", "vmap", "loop"]
+Path = Literal["fused", "lowered", "triton", "graphed", "vmap", "loop"]
 Precision = Literal["fp32", "bf16"]
 T = TypeVar("T")
 
@@ -59,7 +60,7 @@ class Network:
         self.stacks = self.path != "loop"
         self._channels_last = self.path == "loop" and paths.takes_channels_last(module, sample)
         self._budget = _CPU_BYTES if self.on_cpu else int(_GPU_SHARE * free_gpu_bytes(self.device))
-        if self.path == "lowered" and not self.on_cpu:
+        if self.path in ("lowered", "triton", "graphed") and not self.on_cpu:
             self.compile()
 
     @property
@@ -67,23 +68,27 @@ class Network:
         return self.device.type == "cpu"
 
     def compile(self) -> None:
-        self._train_forward, self._test_forward = compiled(self._train_forward), compiled(self._test_forward)
+        self._train_forward = compiled(self._train_forward, graphed=self.path == "graphed")
+        self._test_forward = compiled(self._test_forward)
 
     def _choose(
         self, module: nn.Module, sample: Tensor, wanted: Path | None
     ) -> tuple[Path, paths.Forward, paths.Forward]:
         builders: dict[Path, Callable[[nn.Module], paths.Forward | None]] = {
-            "fused": lambda m: paths.fused(m, sample, lowered=False),
-            "lowered": lambda m: paths.fused(m, sample, lowered=True),
+            "fused": lambda m: paths.fused(m, sample, "cpu"),
+            "lowered": lambda m: paths.fused(m, sample, "lowered"),
+            "triton": lambda m: paths.fused(m, sample, "triton"),
+            "graphed": lambda m: paths.fused(m, sample, "triton"),
             "vmap": lambda m: paths.vmapped(m, sample),
             "loop": lambda m: paths.looped(m, sample),
         }
+        # Triton's kernels and CUDA graphs have not been timed on a GPU, so they are used only by name.
         order: list[Path] = ["fused", "loop"] if self.on_cpu else ["lowered", "vmap", "loop"]
         evaluating = deepcopy(module).eval()
         for path in [wanted] if wanted else order:
             if (training := builders[path](module)) and (testing := builders[path](evaluating)):
                 return path, training, testing
-        raise ValueError(f"the {wanted} path cannot run this module")
+        raise InputError(f"engine: the {wanted} path cannot run this model")
 
     def capacity(self, examples: int, models: int = 1) -> int:
         """How many batches of this many examples fit at once, with this many models on each."""

@@ -12,16 +12,18 @@ from torch import Tensor, nn
 from torch.func import functional_call
 
 from . import layers
-from .layers import Parameters, per_model
+from .layers import Kernels, Parameters, per_model
 from .noise import KeyedDropout, seed_torch
 from .tracing import record, translate
 
 Forward = Callable[[Parameters, Tensor, Tensor], Tensor]
 
 
-def fused(module: nn.Module, sample: Tensor, lowered: bool) -> Forward | None:
+def fused(module: nn.Module, sample: Tensor, kernels: Kernels) -> Forward | None:
     """Our own stacked layers, for chains of convolution, pooling, ReLU, dropout and dense layers."""
-    chain = translate(module, sample, lowered)
+    if kernels == "triton":
+        from . import gpu_kernels  # noqa: F401 (it registers its operators)
+    chain = translate(module, sample, kernels)
     return None if chain is None else partial(layers.run, chain)
 
 

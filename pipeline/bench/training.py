@@ -81,6 +81,9 @@ def _train(
     if bench.on_gpu:
         enter("byzlab", many, "fp32")
         enter("one run", 10, "auto")
+        if small_net:
+            enter("by name", many, "auto", "triton")
+            enter("by name, one run", 10, "auto", "graphed")
     timings = bench.race({name: work for name, (_, work) in rivals.items()})
 
     def ratio(name: str, baseline: str) -> str:

@@ -10,7 +10,7 @@ Action = Literal["stack_limit", "train_stack"]
 
 @dataclass(frozen=True)
 class Task:
-    """Runs that share an algorithm, a dataset, a model and a precision."""
+    """Runs that share an algorithm, a dataset, a model, a precision and an engine."""
 
     settings: list[dict[str, Any]]
     data_folder: Path

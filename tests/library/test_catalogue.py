@@ -8,6 +8,7 @@ import torch
 
 from fl_modules import Context, View, make_attack, make_defense
 from fl_modules.defenses.fldetector import _hessian_times
+from fl_modules.defenses.signguard import _largest_cluster
 from fl_modules.errors import NotApplicableError
 from fl_modules.geometry import squared_distances
 from support import TINY, play, simulation
@@ -55,11 +56,12 @@ def test_caf_equals_its_definition():
     np.testing.assert_allclose(make_defense("caf").aggregate(torch.tensor(rows), f=3), min(seen)[1])
 
 
-def test_dnc_drops_the_rows_along_the_top_singular_vector():
-    rows = normal(12, 40)
+@pytest.mark.parametrize("n", [12, 120])
+def test_dnc_drops_the_rows_along_the_top_singular_vector(n):
+    rows = normal(n, 40)
     centred = (rows - rows.mean(0)).numpy()
     scores = (centred @ np.linalg.svd(centred)[2][0]) ** 2
-    assert kept(make_defense("dnc"), rows, f=3) == sorted(np.argsort(scores)[:9])
+    assert kept(make_defense("dnc"), rows, f=3) == sorted(np.argsort(scores)[:-3])
 
 
 def test_fltrust():
@@ -210,3 +212,13 @@ def test_client_momentum_is_an_exponential_average():
     )
     start = simulation(base).runs[0].weights
     torch.testing.assert_close(first - smoothed, 0.75 * (start - first) + 0.25 * (first - plain))
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_mean_shift_equals_scikit_learns(seed):
+    from sklearn.cluster import MeanShift, estimate_bandwidth
+
+    points = normal(25, 3, seed=seed).double()
+    points[:7] += 2 + seed
+    labels = MeanShift(bandwidth=estimate_bandwidth(points, quantile=0.5)).fit(points).labels_
+    assert _largest_cluster(points).tolist() == (labels == np.bincount(labels).argmax()).tolist()

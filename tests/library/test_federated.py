@@ -8,6 +8,7 @@ from fl_modules.data import Dataset
 from fl_modules.data.participation import cohort, honest_clients
 from fl_modules.engine import Job, Network, Recipe
 from fl_modules.engine.reference import train_one
+from fl_modules.errors import NotApplicableError
 from fl_modules.seeds import derive
 from support import TINY, digits, play, simulation
 
@@ -172,3 +173,8 @@ def test_runs_that_share_the_engines_calls_agree_with_runs_alone(device, monkeyp
     for result, run, wanted in zip(fit(stack), stack.runs, alone, strict=True):
         torch.testing.assert_close(run.weights.cpu(), wanted["weights"], rtol=0, atol=1e-4)
         assert result["series"]["loss"] == pytest.approx(wanted["series"]["loss"], abs=1e-4)
+
+
+def test_a_rule_that_can_never_be_computed_fails_instead_of_skipping_every_round():
+    with pytest.raises(NotApplicableError, match="fltrust"):
+        play({**TINY, "defense": "fltrust"})

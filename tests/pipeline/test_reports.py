@@ -13,7 +13,7 @@ from byzlab.project import Project
 from byzlab.report.variance import fit_inverse
 from byzlab.study import Study
 from fl_modules.algorithms.workbench import division
-from support import PERSONAL, TINY, command, mlflow_runs, report, write_params
+from support import PERSONAL, TINY, command, mlflow_runs, needs, report, write_params
 
 GRID = {**TINY, "defense": ["multikrum", "ag_multikrum"], "attack": "fe", "byzantine": 6, "seed": [0, 1, 2]}
 
@@ -72,6 +72,7 @@ def test_a_diverged_run_stays_in_the_tables(folder, trained):
     assert "‡" in Path("reports/mine/tables/table1_accuracy.md").read_text()
 
 
+@needs("pdflatex")
 def test_labels_stay_text_and_latex_compiles(folder, trained):
     label = r"=a_b|$x^$ & 5% \input{z} <i>"
     byzlab.run("mine", {**GRID, "defense": [{"name": "krum", "label": label}, "auror", "ag_auror"], "seed": 0})

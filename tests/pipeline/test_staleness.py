@@ -10,6 +10,7 @@ import pytest
 
 from support import ROOT, TINY, train, write_params
 
+pytestmark = pytest.mark.xdist_group("edits")  # so that they are applied once
 RULES = "from helper import middle\n\ndef mine(updates):\n    return middle(updates)\n"
 STUDY = {
     "cases": [

@@ -8,6 +8,7 @@ import pytest
 
 from support import ROOT, TINY, command, mlflow_runs, report, write_params
 
+pytestmark = pytest.mark.xdist_group("dvc")  # so that their project is made once
 STUDY = {**TINY, "defense": ["none", "multikrum"], "attack": "lie", "byzantine": 6}
 
 

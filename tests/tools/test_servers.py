@@ -1,16 +1,14 @@
 """MLflow's own server on 127.0.0.1: its UI in a browser, and as a remote tracking server."""
 
 import os
-import shutil
 import socket
 import subprocess
 from contextlib import contextmanager
 
 import psutil
-import pytest
 
 from byzlab.cli import main
-from support import BIN, TINY, browser_page, free_port, mlflow_runs, wait_for, write_params
+from support import BIN, TINY, browser_page, free_port, mlflow_runs, needs, wait_for, write_params
 
 STUDY = {**TINY, "defense": ["multikrum", "ag_multikrum"], "attack": "lie", "byzantine": 6}
 
@@ -35,7 +33,7 @@ def mlflow_ui(folder, port):
             process.kill()
 
 
-@pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
+@needs("chromium")
 def test_plain_mlflow_ui_shows_runs_curves_and_reports(folder, trained):
     write_params(mine=STUDY)
     assert main(["run"]) == 0
