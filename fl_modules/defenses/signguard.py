@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from math import ceil
 from typing import Annotated
 
+import numpy as np
 import torch
 from pydantic import Field, NonNegativeFloat, PositiveFloat
 from torch import Tensor
@@ -44,7 +45,9 @@ class SignGuard(Mixer):
 def _largest_cluster(points: Tensor) -> Tensor:
     """Mean shift with a flat kernel, as scikit-learn has it, but from all points at once."""
     bandwidth = torch.cdist(points, points).kthvalue(max(1, len(points) // 2)).values.mean().clamp(min=1e-6)
-    modes, near = points, torch.zeros(len(points), len(points), dtype=torch.bool)
+    # In sorted order, so that ties between modes do not depend on the order of the clients.
+    modes = points[np.lexsort(points.numpy().T)]
+    near = torch.zeros(len(points), len(points), dtype=torch.bool)
     for _ in range(_MOST_SHIFTS):
         near, before = torch.cdist(modes, points) <= bandwidth, near
         if torch.equal(near, before):
