@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
-from .errors import NotApplicableError
+from .errors import InputError
 from .seeds import derive
 
 
@@ -32,14 +32,12 @@ class Context:
     @property
     def ids(self) -> tuple[Hashable, ...]:
         if self.clients is None:
-            raise NotApplicableError("a rule with memory needs a client id for each row")
+            raise InputError("a rule with memory needs a client id for each row")
         return self.clients
 
     def trusted(self, rule: str) -> Tensor:
         if self.server_update is None:
-            raise NotApplicableError(
-                f"{rule} needs clean data on the server: set server_samples, or pass server_update"
-            )
+            raise InputError(f"{rule} needs clean data on the server: set server_samples, or pass server_update")
         return self.server_update
 
     def defer(self, change: Callable[[], object]) -> None:

@@ -11,7 +11,7 @@ class InputError(ValueError):
 
 
 class NotApplicableError(InputError):
-    """A rule that cannot be computed from what it was given."""
+    """A rule that cannot be computed at this n and f."""
 
 
 class TrainingError(Exception):

@@ -27,6 +27,7 @@ from .models import MODELS
 from .registry import Choice, Registry
 
 MOST_CLIENTS = 1_000_000
+MOST_IN_A_ROUND = 20_000  # rules hold a distance for each pair
 MOST_ROUNDS = 1_000_000
 
 
@@ -82,9 +83,11 @@ class Settings(BaseModel):
         return str(value).lower()
 
     @model_validator(mode="after")
-    def _attackers_fit(self) -> Self:
+    def _counts_fit(self) -> Self:
         if self.byzantine > self.clients:
             raise InputError(f"byzantine: {self.byzantine} is more than the {self.clients} clients")
+        if (taking_part := share_of(self.clients, getattr(self, "participation", 1))) > MOST_IN_A_ROUND:
+            raise InputError(f"clients: {taking_part:,} in a round is more than the limit of {MOST_IN_A_ROUND:,}")
         return self
 
     @classmethod

@@ -59,7 +59,7 @@ def _setting_rows(model: type[BaseModel]) -> Iterator[list[str]]:
         else:
             default = "required" if field.is_required() else f"`{_value(by_kind.get('table', field.default))}`"
         limits = [
-            f"{sign} {getattr(m, key):g}" for m in field.metadata for key, sign in signs.items() if hasattr(m, key)
+            f"{sign} {getattr(m, key):,.15g}" for m in field.metadata for key, sign in signs.items() if hasattr(m, key)
         ]
         if field.description:
             yield [f"`{field.alias or name}`", default, ", ".join(limits), field.description]

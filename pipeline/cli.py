@@ -151,7 +151,9 @@ def _parser() -> argparse.ArgumentParser:
     gc.add_argument("--yes", action="store_true", help="with --delete, answer yes")
 
     bench = command(_bench, "time byzlab against its baselines, on made-up data")
-    bench.add_argument("parts", nargs="*", metavar="PART", help="training, rounds, models, defenses, workers, commands")
+    bench.add_argument(
+        "parts", nargs="*", metavar="PART", help="training, rounds, models, defenses, workers, commands, scale, paper"
+    )
     bench.add_argument("--device", help="by default, the first GPU or else the CPU")
     bench.add_argument("--repeats", type=int, default=5)
     bench.add_argument("--small", action="store_true", help="tiny sizes, which only show that it works")

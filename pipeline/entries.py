@@ -37,7 +37,7 @@ def _is_number(value: Any) -> bool:
 
 def _allowed(name: str) -> str:
     """MLflow refuses most punctuation in the names of metrics and params."""
-    return re.sub(r"[^\w\- ]+", "_", name.replace(",", ""))[:220]
+    return re.sub(r"[^\w\-. ]+", "_", name.replace(",", "")).strip(". ")[:220]
 
 
 def run_entry(record: Record) -> Entry:
@@ -51,7 +51,7 @@ def run_entry(record: Record) -> Entry:
     for name, value in summary.items():
         if _is_number(value) and (name not in series or name in _OVER_THE_RUN):
             metrics.append((f"{name}_overall" if name in series else name, record["row"].get("rounds", 0), value))
-    params = {name: show(value) for name, value in record["row"].items()}
+    params = {_allowed(name): show(value)[:6000] for name, value in record["row"].items()}
     return Entry(record["key"], record["name"], tags, params, metrics, _left_out(series))
 
 

@@ -34,7 +34,7 @@ def run_pages(project: Project, study: str) -> dict[str, str]:
             experiment = open_experiment(project, study)
             server = _public(remote).rstrip("/") if remote and remote.startswith("http") else "http://127.0.0.1:5000"
             return {
-                key: f"{server}/#/experiments/{experiment.id}/runs/{run[0]}" for key, run in experiment.runs.items()
+                key: f"{server}/#/experiments/{experiment.id}/runs/{run.id}" for key, run in experiment.runs.items()
             }
     return {}
 

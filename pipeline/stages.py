@@ -61,6 +61,8 @@ def tune(project: Project, name: str) -> None:
             from .report.tuning import write_tuning
 
             write_tuning(own, folder)
+        else:
+            (folder / "README.md").write_text("This study has no search.\n")
 
 
 def partition(project: Project, name: str) -> None:
@@ -96,6 +98,8 @@ def variance(project: Project, name: str) -> None:
             from .report.variance import write_variance
 
             write_variance(Results.read(project.export(name)).by_algorithm()["federated"], folder)
+        else:
+            (folder / "README.md").write_text("Only federated runs have a variance analysis.\n")
 
 
 def publish(project: Project, names: Sequence[str] | None = None) -> None:

@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
+from typing import NamedTuple
 
 os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
 os.environ.setdefault("MLFLOW_MODEL_CATALOG_URI", "")
@@ -19,6 +20,14 @@ from mlflow.entities import Metric, Param, Run, ViewType
 from .entries import CURRENT, IDENTITY, Entry
 
 _PARENT = "mlflow.parentRunId"
+_OPENS_ON_RUNS = {"mlflow.experimentKind": "custom_model_development"}  # and not on the pages for chat traces
+
+
+class Logged(NamedTuple):
+    id: str
+    name: str
+    params: dict[str, str]
+    current: bool
 
 
 class Experiment:
@@ -33,28 +42,31 @@ class Experiment:
             _follow_moved_folder(home / "mlflow.db", artifacts)
         experiment = self.client.get_experiment_by_name(study)
         if experiment is None:
-            self.id = self.client.create_experiment(study, artifacts and f"{artifacts}/{study}")
+            self.id = self.client.create_experiment(study, artifacts and f"{artifacts}/{study}", _OPENS_ON_RUNS)
         else:
             self.id = experiment.experiment_id
             if experiment.lifecycle_stage == "deleted":  # its name cannot be used again
                 self.client.restore_experiment(self.id)
-        self.runs: dict[str, tuple[str, str, bool]] = {}
+        self.runs: dict[str, Logged] = {}
         for run in list(self._search()):
-            identity = run.data.tags.get(IDENTITY)
-            if identity and (run.info.status != "FINISHED" or identity in self.runs):
-                self.client.delete_run(run.info.run_id)
+            identity, info = run.data.tags.get(IDENTITY), run.info
+            if identity and (info.status != "FINISHED" or identity in self.runs):
+                self.client.delete_run(info.run_id)
             elif identity:
-                self.runs[identity] = (run.info.run_id, run.info.run_name, run.data.tags[CURRENT] == "true")
+                self.runs[identity] = Logged(
+                    info.run_id, info.run_name, run.data.params, run.data.tags[CURRENT] == "true"
+                )
 
     def log(self, entry: Entry) -> None:
-        if entry.identity in self.runs:
-            run_id, name, _ = self.runs[entry.identity]
-            if name != entry.name:
-                self.client.update_run(run_id, name=entry.name)
-            return
+        if logged := self.runs.get(entry.identity):
+            if logged.params == entry.params:
+                if logged.name != entry.name:
+                    self.client.update_run(logged.id, name=entry.name)
+                return
+            self.client.delete_run(logged.id)  # a label has changed, and MLflow's params cannot
         tags = {**entry.tags, IDENTITY: entry.identity, CURRENT: "true"}
         if entry.parent:
-            tags[_PARENT] = self.runs[entry.parent][0]
+            tags[_PARENT] = self.runs[entry.parent].id
         run_id = self.client.create_run(self.id, run_name=entry.name, tags=tags).info.run_id
         now = int(time.time() * 1000)
         metrics = [Metric(name, value, now, step) for name, step, value in entry.metrics]
@@ -64,12 +76,12 @@ class Experiment:
         if entry.folder:
             self.client.log_artifacts(run_id, str(entry.folder))
         self.client.set_terminated(run_id)
-        self.runs[entry.identity] = (run_id, entry.name, True)
+        self.runs[entry.identity] = Logged(run_id, entry.name, entry.params, current=True)
 
     def mark_current(self, identities: set[str]) -> None:
-        for identity, (run_id, _, current) in self.runs.items():
-            if current != (identity in identities):
-                self.client.set_tag(run_id, CURRENT, "false" if current else "true")
+        for identity, logged in self.runs.items():
+            if logged.current != (identity in identities):
+                self.client.set_tag(logged.id, CURRENT, "false" if logged.current else "true")
 
     def _search(self) -> Iterator[Run]:
         token = None

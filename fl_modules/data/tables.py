@@ -6,6 +6,7 @@ from abc import abstractmethod
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
+from unicodedata import normalize
 
 import numpy as np
 
@@ -48,9 +49,9 @@ class _Table(Files):
         inputs = [
             np.stack([self._numbers(f, t[name]) for name in features], 1) for f, t in zip(files, tables, strict=True)
         ]
-        labels = _names(pd.concat([_present(f, t[special[0]]) for f, t in zip(files, tables, strict=True)]))
+        labels = _names(files[0], pd.concat([_present(f, t[special[0]]) for f, t in zip(files, tables, strict=True)]))
         train, *test = zip(inputs, np.split(labels, [len(tables[0])]), strict=False)
-        owners = _names(_present(files[0], tables[0][special[1]])) if self.client else None
+        owners = _names(files[0], _present(files[0], tables[0][special[1]])) if self.client else None
         data = Dataset.of(train, test[0] if test else None, owners)
         deviations = data.inputs.std(0, dtype=np.float64)
         return data.standardise(data.inputs.mean(0, dtype=np.float64), np.where(deviations > 0, deviations, 1))
@@ -144,7 +145,14 @@ def _to_numbers(text: "Series") -> np.ndarray:
     return pd.to_numeric(text, errors="coerce").to_numpy(dtype=float)
 
 
-def _names(text: "Series") -> np.ndarray:
+def _names(file: Path, text: "Series") -> np.ndarray:
     """As numbers if all are, so that 1.0 is 1 and 10 follows 9."""
     numbers = _to_numbers(text)
-    return numbers if np.isfinite(numbers).all() else text.to_numpy(dtype=str)
+    if np.isfinite(numbers).all():
+        return numbers
+    spellings: dict[str, str] = {}
+    for row, name in text.drop_duplicates().items():
+        plain = " ".join(normalize("NFKC", name).casefold().split()).rstrip(".")
+        if (first := spellings.setdefault(plain, name)) != name:
+            raise InputError(f"{file}: row {row}, column {text.name!r} has {name!r} beside {first!r}; spell them alike")
+    return text.to_numpy(dtype=str)

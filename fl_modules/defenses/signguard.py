@@ -42,11 +42,11 @@ class SignGuard(Mixer):
         return Select(kept, clipping_factors(lengths[kept], middle))
 
 
-def _largest_cluster(points: Tensor) -> Tensor:
+def _largest_cluster(given: Tensor) -> Tensor:
     """Mean shift with a flat kernel, as scikit-learn has it, but from all points at once."""
+    order = np.lexsort(given.numpy().T)  # shares often tie, and the clients' order must not decide
+    modes = points = given[order]
     bandwidth = torch.cdist(points, points).kthvalue(max(1, len(points) // 2)).values.mean().clamp(min=1e-6)
-    # In sorted order, so that ties between modes do not depend on the order of the clients.
-    modes = points[np.lexsort(points.numpy().T)]
     near = torch.zeros(len(points), len(points), dtype=torch.bool)
     for _ in range(_MOST_SHIFTS):
         near, before = torch.cdist(modes, points) <= bandwidth, near
@@ -58,5 +58,5 @@ def _largest_cluster(points: Tensor) -> Tensor:
     while len(left):
         centres.append(left[0])
         left = left[(left - left[0]).norm(dim=1) > bandwidth]
-    labels = torch.cdist(points, torch.stack(centres)).argmin(1)
+    labels = torch.cdist(given, torch.stack(centres)).argmin(1)
     return labels == labels.bincount().argmax()

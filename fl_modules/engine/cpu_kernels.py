@@ -29,7 +29,7 @@ class ConvolveAndPool(torch.autograd.Function):
         kernels = kernel.detach().permute(0, 2, 3, 1).contiguous().numpy()
         shape = (len(x), (x.shape[1] - height + 1) // 2, (x.shape[2] - width + 1) // 2, outputs)
         pooled, winners = np.empty(shape, images.dtype), np.empty(shape, np.uint8)
-        _forward(_LANES)(images, kernels, bias.detach().contiguous().numpy(), pooled, winners)
+        _forward(_LANES, images.dtype)(images, kernels, bias.detach().contiguous().numpy(), pooled, winners)
         ctx.arrays = images, kernels, winners
         return torch.from_numpy(pooled)
 
@@ -37,14 +37,20 @@ class ConvolveAndPool(torch.autograd.Function):
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor, Tensor]:
         images, kernels, winners = ctx.arrays
         length, wants_input = kernels[0, 0].size, ctx.needs_input_grad[0]
-        backward = _backward(kernels.shape[1], length + -length % (8 if length <= 8 else 16), wants_input)
+        backward = _backward(kernels.shape[1], length + -length % (8 if length <= 8 else 16), wants_input, images.dtype)
         to_x, to_kernel, to_bias = map(
             torch.from_numpy, backward(images, kernels, gradient.contiguous().numpy(), winners)
         )
         return to_x if wants_input else None, to_kernel.permute(0, 3, 1, 2), to_bias
 
 
-@njit(cache=True)
+def _compile(kernel: Callable[..., Any], *constants: object) -> Callable[..., Any]:
+    """Each variant gets its own name, by which Numba names its symbols and its cache files."""
+    kernel.__qualname__ = "_".join(map(str, (kernel.__name__, *constants)))
+    return njit(cache=True)(kernel)
+
+
+@njit
 def _aligned_zeros(size: int, like: Array) -> Array:
     """A vector that straddles two cache lines takes twice as long to load."""
     zeros = np.zeros(size + 16, like.dtype)
@@ -53,8 +59,7 @@ def _aligned_zeros(size: int, like: Array) -> Array:
 
 
 @cache
-def _forward(lanes: int) -> Callable[..., None]:
-    @njit(cache=True)
+def _forward(lanes: int, dtype: np.dtype) -> Callable[..., None]:
     def forward(images: Array, kernels: Array, bias: Array, pooled: Array, winners: Array) -> None:
         """Two outputs at a time, over a pooling window's corners a, b, c and d. A winner is 2 × down + right."""
         count, rows, columns, outputs = pooled.shape
@@ -80,18 +85,10 @@ def _forward(lanes: int) -> Callable[..., None]:
                             at, w1, w2 = corner + row * down + place * lanes, first_row[place], second_row[place]
                             a, b = load(block, at, lanes), load(block, at + right, lanes)
                             c, d = load(block, at + down, lanes), load(block, at + down + right, lanes)
-                            a1, b1, c1, d1 = (
-                                add_scaled(a1, w1, a),
-                                add_scaled(b1, w1, b),
-                                add_scaled(c1, w1, c),
-                                add_scaled(d1, w1, d),
-                            )
-                            a2, b2, c2, d2 = (
-                                add_scaled(a2, w2, a),
-                                add_scaled(b2, w2, b),
-                                add_scaled(c2, w2, c),
-                                add_scaled(d2, w2, d),
-                            )
+                            a1, a2 = add_scaled(a1, w1, a), add_scaled(a2, w2, a)
+                            b1, b2 = add_scaled(b1, w1, b), add_scaled(b2, w2, b)
+                            c1, c2 = add_scaled(c1, w1, c), add_scaled(c2, w2, c)
+                            d1, d2 = add_scaled(d1, w1, d), add_scaled(d2, w2, d)
                     for output, window_sums in ((one, (a1, b1, c1, d1)), (two, (a2, b2, c2, d2))):
                         value, winner = largest(window_sums)
                         at = (window * outputs + output) * lanes
@@ -102,10 +99,10 @@ def _forward(lanes: int) -> Callable[..., None]:
                 for place in range(len(own)):
                     own[place], moves[place] = best[place, lane], where[place, lane]
 
-    return forward
+    return _compile(forward, lanes, dtype)
 
 
-@njit(cache=True)
+@njit
 def _transpose(rows: Array, columns: Array) -> None:
     for place in range(rows.shape[1]):
         for lane in range(len(rows)):
@@ -113,23 +110,19 @@ def _transpose(rows: Array, columns: Array) -> None:
 
 
 @cache
-def _backward(height: int, padded: int, wants_input: bool) -> Callable[..., tuple[Array, Array, Array]]:
+def _backward(
+    height: int, padded: int, wants_input: bool, dtype: np.dtype
+) -> Callable[..., tuple[Array, Array, Array]]:
     """For kernels of `height` rows. A row meets one stretch of the image, and is `padded` to whole vectors."""
 
-    @njit(cache=True)
     def backward(images: Array, kernels: Array, gradient: Array, winners: Array) -> tuple[Array, Array, Array]:
         count, rows, columns, outputs = gradient.shape
         size, length, places = images[0].size, kernels[0, 0].size, rows * columns * outputs
         right, down = images.shape[3], images[0, 0].size
-        weights, to_weights = (
-            _aligned_zeros(outputs * height * padded, images),
-            _aligned_zeros(outputs * height * padded, images),
-        )
+        weights = _aligned_zeros(outputs * height * padded, images)
         weights.reshape(-1, padded)[:, :length] = kernels.reshape(-1, length)
-        to_images, to_bias = (
-            np.zeros(count * size + padded if wants_input else 0, images.dtype),
-            np.zeros(outputs, images.dtype),
-        )
+        to_weights, to_bias = _aligned_zeros(len(weights), images), np.zeros(outputs, images.dtype)
+        to_images = np.zeros(count * size + padded if wants_input else 0, images.dtype)
         shifts = np.array([0, right, down, down + right])
         corners, owners, found = np.empty(places, np.int64), np.empty(places, np.uint32), np.empty(places, np.uint32)
         for place in range(places):
@@ -155,4 +148,4 @@ def _backward(height: int, padded: int, wants_input: bool) -> Callable[..., tupl
         to_kernels = to_weights.reshape(-1, padded)[:, :length].copy().reshape(kernels.shape)
         return to_images[: count * size].reshape(-1, *images.shape[1:]), to_kernels, to_bias
 
-    return backward
+    return _compile(backward, height, padded, wants_input, dtype)

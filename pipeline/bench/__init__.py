@@ -20,6 +20,8 @@ _PARTS = {
     "defenses": defenses.rules,
     "workers": commands.workers,
     "commands": commands.start_up,
+    "scale": commands.scale,
+    "paper": commands.paper,
 }
 
 
@@ -33,6 +35,6 @@ def bench(parts: Sequence[str], device: str | None, repeats: int, small: bool) -
     reuse_freed_memory()
     print(f"{device_name(device)}, one of {os.cpu_count()} cores, torch {version('torch')}.")
     print(f"Medians of {repeats} turns, with the range. Cold is the first call, and is not among them.")
-    for part in parts or _PARTS:
+    for part in parts or [part for part in _PARTS if part != "paper" or device != "cpu"]:  # on a CPU that takes hours
         with threadpool_limits(1):
             print(f"\n### {part}\n\n{_PARTS[part](Bench(device, repeats, small))}", flush=True)

@@ -9,7 +9,7 @@ import torch
 from fl_modules import Context, View, make_attack, make_defense
 from fl_modules.defenses.fldetector import _hessian_times
 from fl_modules.defenses.signguard import _largest_cluster
-from fl_modules.errors import NotApplicableError
+from fl_modules.errors import InputError
 from fl_modules.geometry import squared_distances
 from support import TINY, play, simulation
 
@@ -117,7 +117,7 @@ def test_fldetector_finds_clients_whose_updates_do_not_follow_the_loss():
     ("name", "f"), [("fltrust", 0), ("monna", 0), ("bulyan", 10), ("mda", 17), ("smea", 15), ("caf", 20)]
 )
 def test_a_rule_that_cannot_be_computed_is_refused_by_name(name, f):
-    with pytest.raises(NotApplicableError, match=name):
+    with pytest.raises(InputError, match=name):
         make_defense(name).aggregate(normal(40, 3), f=f)
 
 

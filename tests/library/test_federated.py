@@ -176,5 +176,5 @@ def test_runs_that_share_the_engines_calls_agree_with_runs_alone(device, monkeyp
 
 
 def test_a_rule_that_can_never_be_computed_fails_instead_of_skipping_every_round():
-    with pytest.raises(NotApplicableError, match="fltrust"):
-        play({**TINY, "defense": "fltrust"})
+    with pytest.raises(NotApplicableError, match="trimmed_mean"):
+        play({**TINY, "defense": "trimmed_mean", "f": 5})

@@ -66,8 +66,9 @@ def test_a_file_as_people_save_it(tmp_path, text, options):
         (CLEAN.encode("utf-16"), "save it as UTF-8"),
         ("site,x,label\n", "needs some rows"),
         ("", "no column 'label'"),
+        (CLEAN.replace("b,4.5", "B,4.5"), "row 6, column 'site' has 'B' beside 'b'"),
     ],
-    ids=range(12),
+    ids=range(13),
 )
 def test_a_bad_file_names_the_cause(tmp_path, text, message):
     with pytest.raises(InputError, match=message):

@@ -31,6 +31,7 @@ def planned(folder, text):
         ("participation: 10", "participation: 10 should be less than or equal to 1"),
         ("participation: 0.001", "participation: 0.001 of 100 clients is nobody"),
         ("byzantine: 101", "byzantine: 101 is more than the 100 clients"),
+        ("clients: 900000", "clients: 90,000 in a round is more than the limit"),
         ("rounds: 0", "rounds: 0 should be greater"),
         ("rounds: 2.5", "rounds: 2.5 should be a valid integer"),
         ("lr: 0,1", "lr: '0,1' should be a valid number"),

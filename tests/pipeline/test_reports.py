@@ -120,3 +120,19 @@ def test_a_report_leaves_no_outdated_file(folder, trained):
     assert Path("reports/mine/tables/ag_gain.md").exists()
     byzlab.run("mine", {**GRID, "seed": 0, "defense": "multikrum"})
     assert not Path("reports/mine/tables/ag_gain.md").exists()
+
+
+def test_a_new_label_retrains_nothing_and_reaches_mlflow(folder, trained):
+    for label in ("old", "new"):
+        byzlab.run("mine", {**TINY, "defense": {"name": "krum", "label": label}})
+    assert len(trained) == 1
+    assert [run.data.params["defense"] for run in mlflow_runs("mine")[1] if run.data.params] == ["new"]
+
+
+def test_a_deleted_experiment_or_a_half_logged_run_is_repaired(folder, trained):
+    byzlab.run("mine", TINY)
+    client, runs = mlflow_runs("mine")
+    client.update_run(runs[-1].info.run_id, status="RUNNING")
+    client.delete_experiment(runs[0].info.experiment_id)
+    byzlab.run("mine", TINY)
+    assert [run.info.status for run in mlflow_runs("mine")[1]] == ["FINISHED"] * 2

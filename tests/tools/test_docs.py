@@ -99,6 +99,8 @@ def test_a_new_project_from_a_git_url(folder, monkeypatch):
     write_params(quick={**project.study("quick"), **TINY, **cut})
     command("dvc", "repro", env=environment)
     assert report("quick")["status"].tolist() == ["ok", "ok"]
+    Path("my_defense.py").write_text(Path("my_defense.py").read_text().replace("- f]", "- f - 1]"))
+    assert "1 runs stored, 1 to train" in command("dvc", "repro", "train@quick", env=environment).stderr
     assert main(["init", "."]) == 2
 
 

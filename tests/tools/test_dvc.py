@@ -81,9 +81,11 @@ def test_an_edit_shows_in_the_diffs_and_a_revert_restores_everything(project):
     assert current() == set(report("mine")["key"])
 
 
-@pytest.mark.parametrize("where", [[], ["--temp"]])
+@pytest.mark.parametrize("where", [[], ["--temp"], ["--queue"]])
 def test_experiments_use_the_real_store_and_database(project, where):
     command("dvc", "exp", "run", *where, "-S", "+studies.mine.lr=0.00001")
+    if where == ["--queue"]:
+        command("dvc", "exp", "run", "--run-all")
     assert len(list(project.glob(".byzlab/store/*/*"))) == 4
     assert {run.data.params.get("lr") for run in mlflow_runs("mine")[1]} == {"0.1", "1e-05", None}
     assert "1e-05" in command("dvc", "exp", "show", "--csv").stdout
