@@ -97,7 +97,7 @@ class Code:
                 uses.append((file, EVERYTHING if node.id in ("globals", "eval", "exec") else node.id))
             elif isinstance(node, ast.Import | ast.ImportFrom) and node not in statements:
                 uses += [target for _, _, targets in self._imported(file, node) for target in targets]
-        return [ast.unparse(statement) for statement in statements], uses
+        return [_spelled_out(statement) for statement in statements], uses
 
     def _module(self, file: Path) -> _Module:
         if file not in self._modules:
@@ -143,6 +143,18 @@ class Code:
         # A user's module may import its neighbours, or its own package by name.
         packages = [parent.parent for parent in file.parents if parent.name == parts[0]]
         return [folder.joinpath(*parts) for folder in (file.parent, *packages, *self.folders)]
+
+
+def _spelled_out(node: Any) -> str:
+    """The same under every Python, where `ast.dump` and `ast.unparse` differ in empty fields and f-strings."""
+    if isinstance(node, ast.Constant):
+        return repr(node.value)
+    if isinstance(node, ast.JoinedStr):
+        return f"f{_spelled_out([part for part in node.values if getattr(part, 'value', None) != ''])}"
+    if isinstance(node, ast.AST):
+        fields = [f"{name}={_spelled_out(value)}" for name, value in ast.iter_fields(node) if value not in (None, [])]
+        return f"{type(node).__name__}({','.join(fields)})"
+    return f"[{','.join(map(_spelled_out, node))}]" if isinstance(node, list) else repr(node)
 
 
 def _is_ours(file: Path) -> bool:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from byzlab.code import Code
 from support import ROOT, TINY, train, write_params
 
 pytestmark = pytest.mark.xdist_group("edits")  # so that they are applied once
@@ -96,3 +97,8 @@ def test_only_runs_with_new_keys_train_and_they_get_the_new_code(folder, trained
     after = train(mine=STUDY)
     assert [run["defense"]["name"] for run in trained] == ["rules.py:mine"]
     assert [a["series"] == b["series"] for a, b in zip(before, after, strict=True)].count(False) == 1
+
+
+def test_a_digest_does_not_depend_on_the_python_version(tmp_path):
+    (file := tmp_path / "own.py").write_text("def show(row, n=0):\n    return f\"{row['a']!r:>{n}} {n:.2f}\"\n")
+    assert Code().digest([(file, "show")]) == "7c3f6186389e4296"
