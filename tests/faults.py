@@ -4,7 +4,6 @@ import argparse
 import random
 import signal
 import sqlite3
-import subprocess
 import time
 from contextlib import suppress
 from itertools import cycle, product
@@ -28,16 +27,16 @@ def disturb(folder, kills, seed):
     """Most kills come while runs are under way, and some during start-up. Returns what was done."""
     chance, done = random.Random(seed), []
     kinds = cycle(product(SIGNALS, ("worker", "parent")))
-    parent = None
+    parent, log = None, folder / "log.txt"
     while len(done) < kills:
         if parent is None:
-            parent = psutil.Popen([BIN / "byzlab", "run"], cwd=folder, stderr=subprocess.DEVNULL)
+            parent = psutil.Popen([BIN / "byzlab", "run"], cwd=folder, stderr=log.open("a"))
         if chance.random() < 0.8:
             began = time.time()
             wait_for(lambda p=parent, t=began: checkpointed(folder, t) or p.poll() is not None)
         time.sleep(chance.uniform(0, 0.7))
         wait_for(lambda p=parent: workers_of(p) or p.poll() is not None)
-        assert parent.poll() is None, f"the study ended with {parent.returncode} after only {len(done)} kills"
+        assert parent.poll() is None, f"it ended after only {len(done)} kills:\n{log.read_text()[-2000:]}"
         sent, whom = next(kinds)
         started = parent.children(recursive=True)
         (parent if whom == "parent" else chance.choice(workers_of(parent))).send_signal(sent)
