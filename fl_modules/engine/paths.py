@@ -17,6 +17,7 @@ from .noise import KeyedDropout, seed_torch
 from .tracing import record, translate
 
 Forward = Callable[[Parameters, Tensor, Tensor], Tensor]
+_NARROW = 128  # channels
 
 
 def fused(module: nn.Module, sample: Tensor, kernels: Kernels) -> Forward | None:
@@ -69,7 +70,9 @@ def _one_model(module: nn.Module, sample: Tensor) -> Forward:
 
 
 def takes_channels_last(module: nn.Module, sample: Tensor) -> bool:
-    """It is the faster layout on a CPU, but a module that flattens with `view` refuses it."""
+    """It is the faster layout for narrow convolutions, but a module that flattens with `view` refuses it."""
+    if any(p.dim() == 4 and len(p) > _NARROW for p in module.parameters()):
+        return False
     try:
         record(module, sample.to(memory_format=torch.channels_last))
     except RuntimeError:
