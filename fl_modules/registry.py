@@ -120,7 +120,7 @@ class Registry:
     def _check(self, name: str, parameter: inspect.Parameter, value: Any) -> Any:
         if parameter.name == self.kind and not is_reference(name):
             return self.resolve(value)
-        if parameter.annotation is parameter.empty:
+        if parameter.annotation is parameter.empty or isinstance(parameter.annotation, str):
             return value
         if value is parameter.default and type(value) is not int:
             return value
@@ -141,7 +141,10 @@ class Registry:
 
 @cache
 def parameters_of(factory: Factory) -> dict[str, inspect.Parameter]:
-    parameters = inspect.signature(factory, eval_str=True).parameters
+    try:
+        parameters = inspect.signature(factory, eval_str=True).parameters
+    except NameError:  # an annotation imported only for type checkers; its options then go unchecked
+        parameters = inspect.signature(factory).parameters
     return {name: p for name, p in parameters.items() if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)}
 
 

@@ -30,7 +30,7 @@ class Smoothed:
         self.last = self.keep * self.last + (1 - self.keep) * updates.mean(0)
         return self.last.clone()
 
-def opposite(honest, epsilon=1.0):
+def opposite(honest: "OnlyForTypeCheckers", epsilon: "float" = 1.0):
     return -epsilon * honest.mean(0)
 
 def flipped(honest, own):

@@ -111,6 +111,6 @@ def test_a_bad_setting_stops_dvc_before_any_training(project):
 def test_make_paper_names_real_studies():
     from byzlab.config import Document
 
-    line = command("make", "--dry-run", "paper", cwd=ROOT).stdout.splitlines()[-1]
-    named = set(line.split("byzlab repro ")[1].split())
+    commands = command("make", "--dry-run", "paper", cwd=ROOT).stdout
+    named = set(commands.split("byzlab repro ")[1].splitlines()[0].split())
     assert {"ag", "ag_rates"} <= named <= Document.read(ROOT / "params.yaml").data()["studies"].keys()
