@@ -75,6 +75,21 @@ studies:
     participation: [0.05, 0.1, 0.2, 0.3, 0.4, 0.5]
     seed: [0, 1, 2, 3, 4]
 
+  # How far each reading that the paper leaves open moves its results. The first case is the default.
+  ag_readings:
+    dataset: [mnist, cifar10]
+    defense: [none, multikrum, ag_multikrum]
+    attack: [lie, fe]
+    byzantine: 30
+    seed: [0, 1, 2]
+    cases:
+      - {}
+      - sampling: stratified
+      - f: actual
+      - attack_on: weights
+      - upload: gradient
+      - model: cnn_large
+
   # Two cells of `ag`, small enough for a CPU.
   ag_mnist_lie:
     dataset: mnist

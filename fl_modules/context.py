@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -57,7 +57,7 @@ class Context:
 class Component:
     """A rule or an attack. Whatever it remembers between rounds lives in `state`."""
 
-    batched: ClassVar[bool] = False
+    batched = False
     """It has no memory and accepts `[..., n, d]`, so many receivers can share one call."""
 
     @cached_property

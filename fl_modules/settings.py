@@ -20,7 +20,7 @@ from pydantic import (
 
 from .attacks import ATTACKS
 from .data import DATASETS, PARTITIONS
-from .data.participation import share_of
+from .data.participation import in_a_round
 from .defenses import DEFENSES
 from .errors import InputError, explain, unknown
 from .models import MODELS
@@ -86,7 +86,7 @@ class Settings(BaseModel):
     def _counts_fit(self) -> Self:
         if self.byzantine > self.clients:
             raise InputError(f"byzantine: {self.byzantine} is more than the {self.clients} clients")
-        if (taking_part := share_of(self.clients, getattr(self, "participation", 1))) > MOST_IN_A_ROUND:
+        if (taking_part := in_a_round(self.clients, self)) > MOST_IN_A_ROUND:
             raise InputError(f"clients: {taking_part:,} in a round is more than the limit of {MOST_IN_A_ROUND:,}")
         return self
 
@@ -159,10 +159,13 @@ class Federated(Learning):
     )
     client_momentum: float = _field(0.0, "Clients upload an exponential average of their updates.", ge=0, lt=1)
     server_samples: int = _field(0, "Clean examples that the server holds, for rules that need them.", ge=0)
+    evaluations: int | None = _field(
+        None, "How often accuracy is taken, at even steps that end with the last. `null` is in every round.", ge=1
+    )
 
     @model_validator(mode="after")
     def _someone_takes_part(self) -> Self:
-        if not share_of(self.clients, self.participation):
+        if not in_a_round(self.clients, self):
             raise InputError(f"participation: {self.participation} of {self.clients} clients is nobody")
         return self
 

@@ -14,7 +14,7 @@ from fl_modules import plugins
 from fl_modules.algorithms.exchange import assumed_attackers, make_exchange
 from fl_modules.context import Context
 from fl_modules.data import DATASETS, format_of
-from fl_modules.data.participation import share_of
+from fl_modules.data.participation import in_a_round
 from fl_modules.errors import InputError, unknown
 from fl_modules.plugins import is_reference, locate
 from fl_modules.registry import Choice
@@ -146,7 +146,7 @@ class Planner:
         return spec
 
     def _guaranteed(self, settings: Settings) -> bool:
-        n, f = share_of(settings.clients, getattr(settings, "participation", 1)), assumed_attackers(settings)
+        n, f = in_a_round(settings.clients, settings), assumed_attackers(settings)
         served = settings.algorithm == "personalized" or bool(getattr(settings, "server_samples", 0))
         name = f"defense {settings.defense.spec()} {n} {f} {served}"
         return self._once(name, lambda: _rehearse(settings, n, f, served))

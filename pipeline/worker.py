@@ -76,7 +76,8 @@ def train_stack(task: Task, device: str) -> list[dict[str, Any]]:
     results = fit(simulation, callbacks)
     seconds = (time.perf_counter() - started) / len(configs)
     provenance = {**_machine(device), **simulation.numerics, "seconds": round(seconds, 4)}
-    return [{**result, "provenance": provenance} for result in results]
+    by_run = zip(results, simulation.runs, strict=True)
+    return [{**result, "provenance": provenance | run.timing()} for result, run in by_run]
 
 
 @cache

@@ -38,11 +38,20 @@ class Run(Component, ABC):
             series += [None] * (self.round - 1 - len(series))
             series.append(None if isinstance(value, float) and not isfinite(value) else value)
 
+    def scored_now(self, evaluations: int | None) -> bool:
+        """Whether the round just played is one of so many even steps, which end with the last."""
+        steps = evaluations or self.rounds
+        return self.round * steps // self.rounds > (self.round - 1) * steps // self.rounds
+
     def result(self) -> dict[str, Any]:
         """Plain data: the `summary` of the run, and its `series` by round."""
         series = {name: [*values, *[None] * self.round][: self.round] for name, values in self.state["series"].items()}
         summary = {"status": "diverged" if self.state["diverged"] else "ok", **self.summary(series)}
         return {"summary": summary, "series": series}
+
+    def timing(self) -> Metrics:
+        """Apart from the result, which is the same in every repetition."""
+        return {}
 
     @abstractmethod
     def summary(self, series: dict[str, list[Any]]) -> Metrics: ...

@@ -1,13 +1,14 @@
 """The step that every algorithm shares: attack, check, defend."""
 
-from dataclasses import dataclass, replace
+import time
+from dataclasses import dataclass, field, replace
 
 import torch
 from torch import Tensor
 
 from ..attacks import Attack, View, make_attack
 from ..context import Component, Context
-from ..data.participation import share_of
+from ..data.participation import in_a_round
 from ..defenses import Decision, Defense, make_defense
 from ..errors import NotApplicableError
 from ..geometry import all_finite, finite_rows
@@ -22,10 +23,12 @@ class Exchange(Component):
     attack: Attack
     defense: Defense
     f_varies: bool = False
+    seconds: list[float] = field(default_factory=list)
+    """What each of the defense's decisions took in this process."""
 
     def takes_batch(self, uploads: Tensor) -> bool:
         """Whether these uploads `[receivers, n, d]` can go through one call."""
-        return self.attack.batched and self.defense.takes_batches and all_finite(uploads)
+        return self.attack.batched and self.defense.batched and all_finite(uploads)
 
     def __call__(self, uploads: Tensor, honest: Tensor, context: Context) -> Decision:
         """Overwrites the attackers' rows of `uploads`, and decides. `honest` is a mask on the CPU.
@@ -36,15 +39,18 @@ class Exchange(Component):
         context = replace(context, honest=honest.to(uploads.device) if self.defense.knows_attackers else None)
         if not honest.all():
             self._attack(uploads, honest, context)
+        started = time.perf_counter()
         decision = self._decide(uploads, context)
         decision.commit()
+        self.seconds.append(time.perf_counter() - started)
         return decision
 
     def _attack(self, uploads: Tensor, honest: Tensor, context: Context) -> None:
         good, bad = (mask.nonzero()[:, 0].to(uploads.device) for mask in (honest, ~honest))
         seen = uploads.index_select(-2, good)
         if not all_finite(seen):
-            seen = seen[finite_rows(seen)]
+            finite = finite_rows(seen)
+            seen, good = seen[finite], good[finite]
         trains = self.attack.trains(context.round)
         if not trains and not seen.shape[-2]:
             return
@@ -59,7 +65,7 @@ class Exchange(Component):
             return self._aggregate(place(crafted, uploads.clone()), guess)
 
         own = uploads.index_select(-2, bad)
-        view = View(seen, len(bad), own, replace(guess.take(bad), server_update=None), probe)
+        view = View(seen, len(bad), own, replace(guess.take(bad), server_update=None), probe, guess.take(good).clients)
         place(self.attack.craft(view), uploads)
 
     def _aggregate(self, uploads: Tensor, context: Context) -> Tensor:
@@ -87,4 +93,4 @@ def assumed_attackers(config: Settings, present: int | None = None) -> int:
         return config.f
     if config.f == "actual" and present is not None:
         return present
-    return share_of(config.byzantine, getattr(config, "participation", 1))
+    return in_a_round(config.byzantine, config)

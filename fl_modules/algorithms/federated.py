@@ -111,6 +111,9 @@ class FederatedRun(Run):
             "rounds_attended": float(harmonic_mean(self.honest_means.attended(ids))) if enough else nan,
         }
 
+    def timing(self) -> Metrics:
+        return {"defense_seconds": average(self.exchange.seconds)}
+
     def summary(self, series: dict[str, list[Any]]) -> Metrics:
         def rate(kept: str, present: str) -> float | None:
             selects = None not in series[kept] and sum(series[present])
@@ -138,7 +141,10 @@ class Federated(Simulation[FederatedRun]):
         return self._together(runs, self._play, alike=lambda run: None)
 
     def evaluate(self, runs: list[FederatedRun]) -> list[Metrics]:
-        return self._together(runs, self._score, alike=lambda run: run.split.validation.tobytes())
+        due = [run for run in runs if run.scored_now(run.config.evaluations) or not all_finite(run.weights)]
+        scores = self._together(due, self._score, alike=lambda run: run.split.validation.tobytes())
+        by_run = dict(zip(due, scores, strict=True))
+        return [by_run.get(run, {}) for run in runs]
 
     def _together(
         self,

@@ -120,8 +120,7 @@ class PersonalizedRun(Run):
         return source, torch.from_numpy(np.stack(sets)).to(self.bench.device)
 
     def score(self) -> Metrics:
-        times = self.config.evaluations
-        if self.round * times // self.rounds == (self.round - 1) * times // self.rounds and not self.finished:
+        if not (self.scored_now(self.config.evaluations) or self.finished):
             return {}
         inputs, labels = self.scored_on.gather(self.scored_examples)
         accuracies, losses = self.bench.network.score(self.state["weights"], inputs, labels)

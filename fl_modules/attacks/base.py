@@ -1,7 +1,7 @@
 """What an attack sees and what it may do."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 
 import torch
@@ -27,6 +27,8 @@ class View:
     """The round, the model's weights and a random stream. Its `clients` are the attackers' ids."""
     probe: Callable[[Tensor], Tensor] | None = None
     """The aggregate that the real defense would give for these crafted uploads. It changes no memory."""
+    honest_ids: tuple[Hashable, ...] | None = None
+    """Whose the honest uploads are."""
 
     @property
     def trained(self) -> Tensor:

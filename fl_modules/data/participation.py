@@ -12,6 +12,11 @@ def share_of(count: int, share: float) -> int:
     return int((Decimal(str(share)) * count).to_integral_value(ROUND_HALF_UP))
 
 
+def in_a_round(count: int, settings: object) -> int:
+    """How many of `count` clients to expect in a round. Only federated settings leave some out."""
+    return share_of(count, getattr(settings, "participation", 1))
+
+
 def honest_clients(seed: int, clients: int, byzantine: int) -> np.ndarray:
     """A mask by client id. Attackers are a prefix of one permutation, so more attackers include the fewer."""
     honest = np.ones(clients, dtype=bool)

@@ -35,15 +35,12 @@ class Defense(Component):
     def __init__(self, rules: Sequence[Rule], seed: int = 0) -> None:
         self.rules = list(rules)
         self.seed = seed
+        self.batched = all(rule.batched for rule in self.rules)
         if not all(isinstance(rule, Mixer) for rule in self.rules[:-1]):
             raise InputError("only the last rule of a chain may reduce the rows to one vector")
 
     def parts(self) -> list[Component]:
         return list(self.rules)
-
-    @property
-    def takes_batches(self) -> bool:
-        return all(rule.batched for rule in self.rules)
 
     @property
     def knows_attackers(self) -> bool:

@@ -16,7 +16,7 @@ def convolve(x: Tensor, kernels: Tensor, stride: int, lowered: bool) -> Tensor:
         patches = _patches(x, kernels.shape[3], kernels.shape[4], stride)
         product = patches.flatten(1, 3) @ kernels.permute(0, 3, 4, 2, 1).flatten(1, 3)
         return product.unflatten(1, patches.shape[1:4])
-    return each_model(partial(convolve_one, stride=stride), x, kernels)
+    return each_model(partial(_convolve_one, stride=stride), x, kernels)
 
 
 def each_model(function: Callable[..., Tensor], *stacked: Tensor) -> Tensor:
@@ -25,7 +25,7 @@ def each_model(function: Callable[..., Tensor], *stacked: Tensor) -> Tensor:
     return torch.stack([function(*own) for own in zip(*stacked, strict=True)])
 
 
-def window_kernels(kernels: Tensor) -> Tensor:
+def _window_kernels(kernels: Tensor) -> Tensor:
     """Kernels for one convolution of stride 2, whose channels are the four positions of a pooling window.
 
     It does 1.44 times the arithmetic of a 5×5 kernel, but with few channels the time goes to
@@ -37,7 +37,7 @@ def window_kernels(kernels: Tensor) -> Tensor:
 
 
 def convolve_and_pool(x: Tensor, kernels: Tensor) -> Tensor:
-    windows = convolve(x, window_kernels(kernels), 2, lowered=True)
+    windows = convolve(x, _window_kernels(kernels), 2, lowered=True)
     return _larger(_larger(windows.unflatten(-1, (2, -1))).unflatten(-1, (2, -1)))
 
 
@@ -49,7 +49,7 @@ def pool(x: Tensor) -> Tensor:
     return _larger(columns.flatten(3).unflatten(2, (height, 2))).unflatten(3, (width, -1))
 
 
-def convolve_one(x: Tensor, kernel: Tensor, stride: int) -> Tensor:
+def _convolve_one(x: Tensor, kernel: Tensor, stride: int) -> Tensor:
     kernel = kernel.to(memory_format=torch.channels_last)
     return F.conv2d(x.permute(0, 3, 1, 2), kernel, stride=stride).permute(0, 2, 3, 1)
 

@@ -13,7 +13,7 @@ from .convolution import convolve, convolve_and_pool, each_model, pool
 from .noise import dropout_mask
 
 Parameters = dict[str, Tensor]
-Kernels = Literal["cpu", "lowered", "triton"]
+Backend = Literal["cpu", "lowered", "triton"]
 """Our CPU kernels, one batched product of copied patches, or our Triton kernels."""
 Layer = Callable[[Tensor, Parameters, Tensor], Tensor]
 """Takes the activations, the stacked parameters and the step's keys."""
@@ -32,7 +32,7 @@ class Convolution:
     weight: str
     bias: str | None
     padding: tuple[int, int]
-    kernels: Kernels
+    backend: Backend
     pooled: bool = False
 
     def __call__(self, x: Tensor, parameters: Parameters, keys: Tensor) -> Tensor:
@@ -40,7 +40,7 @@ class Convolution:
         x = per_model(x, len(kernels))
         if any(self.padding):
             x = F.pad(x, (0, 0, self.padding[1], self.padding[1], self.padding[0], self.padding[0]))
-        lowered = self.kernels != "cpu"
+        lowered = self.backend != "cpu"
         if self.pooled and (fused := self._fused(x, kernels)):
             return fused(x, kernels, parameters[self.bias] if self.bias else kernels.new_zeros(kernels.shape[:2]))
         if self.pooled and lowered:
@@ -56,11 +56,11 @@ class Convolution:
 
     def _fused(self, x: Tensor, kernels: Tensor) -> Callable[..., Tensor] | None:
         """Our kernel for this shape and type, if there is one. Numba is imported only if needed."""
-        if self.kernels == "cpu" and x.dtype != torch.bfloat16:
+        if self.backend == "cpu" and x.dtype != torch.bfloat16:
             from .cpu_kernels import ConvolveAndPool
 
             return partial(each_model, ConvolveAndPool.apply)
-        if self.kernels == "triton" and x.dtype != torch.float64 and max(kernels.shape[1:3]) <= _TRITON_CHANNELS:
+        if self.backend == "triton" and x.dtype != torch.float64 and max(kernels.shape[1:3]) <= _TRITON_CHANNELS:
             return lambda *inputs: torch.ops.byzlab.convolve_and_pool(*inputs)[0]
         return None
 

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.func import functional_call
 
 from . import layers
-from .layers import Kernels, Parameters, per_model
+from .layers import Backend, Parameters, per_model
 from .noise import KeyedDropout, seed_torch
 from .tracing import record, translate
 
@@ -20,11 +20,11 @@ Forward = Callable[[Parameters, Tensor, Tensor], Tensor]
 _NARROW = 128  # channels
 
 
-def fused(module: nn.Module, sample: Tensor, kernels: Kernels) -> Forward | None:
+def fused(module: nn.Module, sample: Tensor, backend: Backend) -> Forward | None:
     """Our own stacked layers, for chains of convolution, pooling, ReLU, dropout and dense layers."""
-    if kernels == "triton":
+    if backend == "triton":
         from . import gpu_kernels  # noqa: F401 (it registers its operators)
-    chain = translate(module, sample, kernels)
+    chain = translate(module, sample, backend)
     return None if chain is None else partial(layers.run, chain)
 
 

@@ -49,5 +49,5 @@ def _write_part(results: Results, tables: Path, figures: Path) -> None:
 
 def _provenance(record: Record) -> Record:
     """Without the time taken, which would make every regeneration differ."""
-    made = {name: value for name, value in record["provenance"].items() if name != "seconds"}
+    made = {name: value for name, value in record["provenance"].items() if not name.endswith("seconds")}
     return {"key": record["key"], **record["basis"], **made}
