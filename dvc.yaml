@@ -51,6 +51,7 @@ stages:
       cmd: byzlab stage tables ${item}
       deps:
         - results/_plans/tables.code
+        - results/${item}/searches.json
         - results/${item}/runs.jsonl
       outs:
         - reports/${item}/runs.csv: {cache: false, persist: true}

@@ -109,6 +109,46 @@ studies:
       - precision: fp32
       - {precision: bf16, engine: lowered}
 
+  # Leaderboards. `screening` finds the five best rivals on validation data, and each rule gets three settings there.
+  screening: &screening
+    dataset: fashion_mnist
+    byzantine: 30
+    attack: {name: suite, finalists: 6, trials: 0}
+    validation: 0.1
+    evaluations: 5
+    seed: 200
+    cases:
+      - defense: &told_f
+          - krum
+          - multikrum
+          - ag_multikrum
+          - bulyan
+          - trimmed_mean
+          - meamed
+          - cge
+          - caf
+          - dnc
+          - mda
+          - smea
+          - chain: [nnm, [trimmed_mean, median, geometric_median, multikrum]]
+          - chain: [arc, nnm, [trimmed_mean, median, geometric_median]]
+          - chain: [arc, ag_multikrum]
+        f: [expected, 4]
+      - {defense: *told_f, client_momentum: 0.5}
+      - defense: [median, geometric_median, auror, ag_auror, foolsgold, fldetector, signguard, {chain: [bucketing, [median, geometric_median]]}]
+        client_momentum: [0, 0.5, 0.9]
+      - {defense: [fltrust, monna], server_samples: [100, 300, 600]}
+      - defense:
+          - none
+          - {name: sign_vote, step: [0.0005, 0.002, 0.008]}
+          - {name: [clipping, centered_clipping], radius: [0.25, 0.5, 1]}
+          - chain: [{name: clipping, radius: [0.25, 0.5, 1]}, [ag_multikrum, ag_auror, foolsgold, fldetector]]
+          - {name: collusion_graph, radius: [1, 1.25, 1.6]}
+
+  # The same at a size that a CPU can run, as are the other studies that end in _small.
+  screening_small:
+    <<: [&small {model: mlp, local_epochs: 1, samples: 320}, *screening]
+
   # Interpolated personalization.
   means:
     algorithm: mean_estimation

@@ -153,7 +153,8 @@ def _views(seed: int, device: str, dtype: torch.dtype = torch.float32) -> list[V
         def probe(crafted: Tensor) -> Tensor:
             return make_defense("median").aggregate(torch.cat([crafted.expand(_F, _D), rows[_F:]]))
 
-        return View(rows[_F:], _F, rows[:_F], Context(_F, tuple(range(_F)), round, seed, rows[0].clone()), probe)
+        context = Context(_F, tuple(range(_F)), round, seed, rows[0].clone())
+        return View(rows[_F:], _F, rows[:_F], context, probe, tuple(range(_F, _N)))
 
     return [view(round, rows) for round, rows in enumerate(_history(seed, device).to(dtype))]
 
@@ -180,7 +181,7 @@ def _attack_keeps_inputs(choice: Choice, seed: int, device: str) -> None:
 def _attack_ignores_order(choice: Choice, seed: int, device: str) -> None:
     """The order of the honest clients does not matter."""
     views = _views(seed, device)
-    flipped = [replace(view, honest=view.honest.flip(0)) for view in views]
+    flipped = [replace(view, honest=view.honest.flip(0), honest_ids=tuple(reversed(range(_F, _N)))) for view in views]
     _expect(_same(_craft(make_attack(choice), views), _craft(make_attack(choice), flipped), 1e-4), "it did")
 
 
@@ -190,7 +191,9 @@ def _attack_takes_easy_cases(choice: Choice, seed: int, device: str) -> None:
     views = _views(seed, device)
     finite = _craft(make_attack(choice), views).isfinite().all()
     for count in (1, 5):
-        crafted = _craft(make_attack(choice), [replace(v, honest=v.honest[:1].repeat(count, 1)) for v in views])
+        ids = tuple(range(_F, _F + count))
+        alike = [replace(view, honest=view.honest[:1].repeat(count, 1), honest_ids=ids) for view in views]
+        crafted = _craft(make_attack(choice), alike)
         _expect(crafted.isfinite().all() == finite, f"{count} identical honest uploads gave values that are not finite")
 
 

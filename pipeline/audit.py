@@ -8,12 +8,13 @@ from statistics import fmean, stdev
 from fl_modules.errors import InputError
 
 from .config import Document
+from .contest import open_study
+from .grid import is_adaptive
 from .naming import axes, describe, names
 from .planning import Planner
 from .project import Project
-from .snapshots import BASIS, Reported, Snapshot, Text, as_text, value_sets
+from .snapshots import BASIS, Reported, Snapshot, Text, as_text, identity, value_sets
 from .store import Record
-from .study import Study
 
 _UNCOMMITTED = {"commit": None, "author": None, "date": None, "subject": "not committed"}
 
@@ -48,11 +49,11 @@ class _Auditor:
         planner = Planner(project)
         for name, written in project.params.studies.items():
             try:
-                study = Study(planner, name)
+                study = open_study(planner, name)
                 # What a search will choose is not known yet, so its description stands for it.
                 tune = {"tune": json.dumps(written["tune"])} if study.search else {}
                 rows = [as_text(planner.draft(point).row) | tune for point in study.drafts]
-                studies[name] = list({frozenset(row.items()): row for row in rows}.values())
+                studies[name] = list({identity(row): row for row in rows}.values())
             except InputError:
                 studies[name] = [run.settings for run in snapshot.runs(name)]
         return studies
@@ -62,7 +63,7 @@ class _Auditor:
         was, now = (self.planned(revision).get(study, []) for revision in (self.old, self.new))
         changes = list(self._written_changes(study, was, now))
         reported = [run.settings for run in after]
-        fixed = not any("tune" in row for row in now) and "'tuned':" not in repr(self.project.params.studies.get(study))
+        fixed = not any("tune" in row for row in now) and not is_adaptive(self.project.params.studies.get(study))
         if before and (current := now if self.new is None and fixed else reported):
             explained = _changed(was, now)
             for change in _changes([run.settings for run in before], current):
@@ -71,14 +72,9 @@ class _Auditor:
                     changes.append(
                         change | {"cause": cause, "commits": self._default_commits(study, change["setting"])}
                     )
-        shared = {frozenset(run.settings.items()): run.provenance for run in before}
-        pairs = [(shared[key], run.provenance) for run in after if (key := frozenset(run.settings.items())) in shared]
-        outdated = (
-            fixed
-            and after
-            and changes
-            and {frozenset(r.items()) for r in reported} != {frozenset(r.items()) for r in now}
-        )
+        shared = {identity(run.settings): run.provenance for run in before}
+        pairs = [(shared[key], run.provenance) for run in after if (key := identity(run.settings)) in shared]
+        outdated = fixed and after and changes and set(map(identity, reported)) != set(map(identity, now))
         return {
             "settings": changes,
             "basis": {part: n for part in BASIS if (n := sum(a.get(part) != b.get(part) for a, b in pairs))},
@@ -121,7 +117,7 @@ def _change(setting: str, old: list[str], new: list[str], removed: list[str], ad
 def _changed(was: list[Text], now: list[Text]) -> list[str]:
     old, new = value_sets(was), value_sets(now)
     changed = [name for name in {**old, **new} if set(old.get(name, [])) != set(new.get(name, []))]
-    if not changed and {frozenset(row.items()) for row in was} != {frozenset(row.items()) for row in now}:
+    if not changed and set(map(identity, was)) != set(map(identity, now)):
         return ["cases"]  # the same values, in other combinations
     return changed
 
@@ -129,7 +125,7 @@ def _changed(was: list[Text], now: list[Text]) -> list[str]:
 def _changes(was: list[Text], now: list[Text]) -> Iterator[Record]:
     def only_in(rows: list[Text], others: list[Text], setting: str) -> list[str]:
         def mark(row: Text) -> object:
-            return frozenset(row.items()) if setting == "cases" else row.get(setting)
+            return identity(row) if setting == "cases" else row.get(setting)
 
         known = set(map(mark, others))
         return [name for row, name in zip(rows, names(rows), strict=True) if mark(row) not in known]

@@ -7,11 +7,11 @@ from tqdm import tqdm
 
 from fl_modules.errors import InputError
 
+from .contest import open_study
 from .planning import Planner, digest
 from .project import Project
 from .snapshots import Snapshot
 from .store import DamagedRecordError
-from .study import Study
 
 
 def unused(project: Project) -> list[Path]:
@@ -24,10 +24,10 @@ def unused(project: Project) -> list[Path]:
         reported |= {key for trial in trials for key in trial["runs"].split()}
     wanted, tuned_code = set(), set()
     for name in project.params.studies:
-        study = Study(planner, name)
+        study = open_study(planner, name)
         for run in map(planner.draft, study.drafts):
             wanted.add(digest([run.values, run.basis["code"]]))
-            if study.is_tuned:  # whose values are not known without replaying the search
+            if study.is_adaptive:  # whose values are not known without replaying the search
                 tuned_code.add(run.basis["code"])
 
     def is_used(key: str) -> bool:

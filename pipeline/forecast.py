@@ -9,25 +9,25 @@ from tqdm import tqdm
 
 from fl_modules.errors import TrainingError
 
+from .contest import open_study
 from .executors import make_workers
 from .executors.task import Failure, Worker
 from .packing import Queue, cost
 from .planning import Planned, Planner
 from .project import Project
-from .snapshots import BASIS, Reported, Snapshot, as_text, value_sets
+from .snapshots import BASIS, Reported, Snapshot, as_text, identity, value_sets
 from .store import Record
 from .study import Study
 from .training import stored, task_for
-from .tuning import resolve
 
 _PROBE_SECONDS = 2
 _RUN_BYTES, _POINT_BYTES = 20_000, 270  # most of it is MLflow's rows and their indexes
 
 
 def forecast(project: Project, name: str) -> str:
-    study = Study(Planner(project), name)
+    study = open_study(Planner(project), name)
     runs = study.check()
-    if study.is_tuned:
+    if study.is_adaptive:
         missing, total = _next_in_search(study)
         text = f"{name}: {total - len(missing)} runs stored, {len(missing)} to train next"
         text += ", and more as its searches go on" if missing else ""
@@ -56,18 +56,18 @@ def _next_in_search(study: Study) -> tuple[list[Planned], int]:
             raise _NotStoredError
 
     with suppress(_NotStoredError):
-        look_up(study.name, study.runs(resolve(study, look_up, {})))
+        look_up(study.name, study.runs(study.resolve(look_up, {})))
     return [run for run in met.values() if stored(study.project, run) is None], len(met)
 
 
 def _reasons(missing: list[Planned], before: list[Reported]) -> Counter[str]:
     """Against the study's last report."""
-    by_settings = {frozenset(run.settings.items()): run for run in before}
+    by_settings = {identity(run.settings): run for run in before}
     known = value_sets(run.settings for run in before)
 
     def reason(run: Planned) -> str:
         row = as_text(run.row)
-        if same := by_settings.get(frozenset(row.items())):
+        if same := by_settings.get(identity(row)):
             changed = [part for part in BASIS if same.provenance.get(part, "") != run.basis.get(part, "")]
             return (
                 f"whose {' and '.join(changed)} changed" if changed else "that were reported, but are not in the store"

@@ -43,6 +43,19 @@ def expand(project: Project, study: str) -> list[Point]:
     return points
 
 
+def is_suite(attack: Any) -> bool:
+    return str(attack.get("name") if isinstance(attack, Mapping) else attack).lower() == "suite"
+
+
+def is_adaptive(written: Any) -> bool:
+    """Whether a study's runs depend on the results of others: it searches, refers to a search, or holds a suite."""
+    if isinstance(written, Mapping):
+        attacks = written.get("attack")
+        suite = any(map(is_suite, attacks if isinstance(attacks, list) else [attacks]))
+        return suite or "tune" in written or "tuned" in written or is_adaptive(list(written.values()))
+    return isinstance(written, list) and any(map(is_adaptive, written))
+
+
 def _is_chain(key: str, value: Any) -> bool:
     return key == "chain" and isinstance(value, list)
 

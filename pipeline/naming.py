@@ -6,6 +6,13 @@ from typing import Any
 Row = Mapping[str, Any]
 _FIRST = ("algorithm", "dataset", "attack", "byzantine", "defense")
 _BARE = ("algorithm", "dataset", "defense", "attack", "model", "partition")
+PAIRINGS = ("defense", "f", "client_momentum", "server_samples")
+"""On a leaderboard, the settings that belong to an entrant and not to the condition that all of them meet."""
+
+
+def standings_key(study: str) -> str:
+    """Where a suite's entrants are among the outcomes of searches. No study's name holds a slash."""
+    return f"{study}/suite"
 
 
 def axes(rows: Sequence[Row]) -> list[str]:

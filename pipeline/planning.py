@@ -8,13 +8,8 @@ from difflib import get_close_matches
 from functools import cached_property
 from typing import Any
 
-import torch
-
 from fl_modules import plugins
-from fl_modules.algorithms.exchange import assumed_attackers, make_exchange
-from fl_modules.context import Context
 from fl_modules.data import DATASETS, format_of
-from fl_modules.data.participation import in_a_round
 from fl_modules.errors import InputError, unknown
 from fl_modules.plugins import is_reference, locate
 from fl_modules.registry import Choice
@@ -24,8 +19,7 @@ from .code import Code, Symbol, own_symbol, symbol
 from .devices import device_kind, numerics
 from .grid import Point
 from .project import Project
-
-_REHEARSED_UP_TO = 200  # clients a round; beyond it a rehearsal would take as long as a round
+from .rehearsal import Rehearsal
 
 
 def digest(value: Any) -> str:
@@ -55,10 +49,14 @@ class Planned:
 
     @cached_property
     def row(self) -> dict[str, Any]:
-        """The settings as a table shows them: components by label, and then their options."""
-        values = self.settings.values()
-        options = {k: v for key, value in values.items() for k, v in _options(key, value)}
-        return {key: value.label if isinstance(value, Choice) else value for key, value in values.items()} | options
+        return as_row(self.settings)
+
+
+def as_row(settings: Settings) -> dict[str, Any]:
+    """The settings as a table shows them: components by label, and then their options."""
+    values = settings.values()
+    options = {k: v for key, value in values.items() for k, v in _options(key, value)}
+    return {key: value.label if isinstance(value, Choice) else value for key, value in values.items()} | options
 
 
 def _options(prefix: str, choice: Any) -> Iterator[tuple[str, Any]]:
@@ -94,7 +92,8 @@ class Planner:
         with project.document.blame():
             self.numerics = numerics(device_kind(project.params))
 
-    def settings(self, point: Point) -> Settings:
+    def parse(self, point: Point) -> Settings:
+        """Without asking whether the defense can be computed."""
         with self.project.document.blame(*point.place, fallback=point.place[:2]):
             written = dict(point.written)
             if str(written.get("algorithm")).lower() != "mean_estimation" or "dataset" in written:
@@ -102,8 +101,13 @@ class Planner:
             settings = parse_settings(written)
             if getattr(settings, "engine", None) in ("triton", "graphed") and self.numerics.startswith("cpu"):
                 raise InputError(f"engine: {written['engine']} needs a GPU")
-            self._guaranteed(settings)
             return settings
+
+    def settings(self, point: Point) -> Settings:
+        settings = self.parse(point)
+        with self.project.document.blame(*point.place, fallback=point.place[:2]):
+            self._guaranteed(settings)
+        return settings
 
     def draft(self, point: Point) -> Planned:
         """With its settings and its code's digest, but no look at the data, and so no true key."""
@@ -146,25 +150,8 @@ class Planner:
         return spec
 
     def _guaranteed(self, settings: Settings) -> bool:
-        n, f = in_a_round(settings.clients, settings), assumed_attackers(settings)
-        served = settings.algorithm == "personalized" or bool(getattr(settings, "server_samples", 0))
-        name = f"defense {settings.defense.spec()} {n} {f} {served}"
-        return self._once(name, lambda: _rehearse(settings, n, f, served))
-
-
-def _rehearse(settings: Settings, n: int, f: int, served: bool) -> bool:
-    """Refuses a rule that cannot be computed at this n and f. Returns whether its guarantee holds."""
-    try:
-        defense = make_exchange(settings).defense
-        # A user's rule may rely on the real d.
-        if n <= _REHEARSED_UP_TO and not any(is_reference(part.name) for part in settings.defense.walk()):
-            rows = torch.randn(n + 1, 8, generator=torch.Generator().manual_seed(0))
-            server = rows[n] if served else None
-            context = Context(f, tuple(range(n)), 0, 0, rows[n], server, torch.ones(n, dtype=torch.bool))
-            defense.decide(rows[:n], context)
-    except InputError as error:
-        raise InputError(f"defense: {error}") from None
-    return defense.guaranteed(n, f)
+        rehearsal = Rehearsal.of(settings)
+        return self._once(f"{settings.defense.spec()} {settings.attack.spec()} {rehearsal}", rehearsal.check)
 
 
 def distinct(runs: Iterable[Planned]) -> list[Planned]:

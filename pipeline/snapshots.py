@@ -20,6 +20,10 @@ def as_text(row: Record) -> Text:
     return {name: str(value) for name, value in row.items() if value is not None}
 
 
+def identity(settings: Text) -> frozenset[tuple[str, str]]:
+    return frozenset(settings.items())
+
+
 def value_sets(rows: Iterable[Text]) -> dict[str, list[str]]:
     sets: dict[str, dict[str, None]] = {}
     for row in rows:

@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING
 
 from fl_modules.files import write_atomically
 
+from .grid import is_adaptive
+from .naming import standings_key
 from .project import Project, say
 from .report.formats import fresh
 from .store import read_lines, write_lines
@@ -15,7 +17,7 @@ if TYPE_CHECKING:
     from .study import Outcomes, Study
 
 _CODE = {
-    "tune": ("tuning", "report.tuning"),
+    "tune": ("contest", "report.tuning"),
     "partition": ("partitioning",),
     "tables": ("report.study",),
     "variance": ("report.variance",),
@@ -28,12 +30,12 @@ def plan(project: Project) -> None:
     That is a digest of each study's settings, defaults, data and code, and of each later stage's code.
     """
     from .code import own_symbol
+    from .contest import open_study
     from .planning import Planner
-    from .study import Study
 
     planner, folder = Planner(project), project.root / "results" / "_plans"
     for name in project.params.run:
-        write_atomically(folder / f"{name}.runs", Study(planner, name).fingerprint().encode())
+        write_atomically(folder / f"{name}.runs", open_study(planner, name).fingerprint().encode())
     for stage, modules in _CODE.items():
         digest = planner.code.digest(own_symbol(f"{__package__}.{module}") for module in modules)
         write_atomically(folder / f"{stage}.code", digest.encode())
@@ -41,16 +43,14 @@ def plan(project: Project) -> None:
 
 def tune(project: Project, name: str) -> None:
     outcomes: Outcomes = {}
-    written = project.study(name)
-    if "tune" in written or "'tuned':" in repr(written):
+    if is_adaptive(project.study(name)):
         from .partitioning import divide
         from .training import Trainer
-        from .tuning import resolve
 
         study = _open(project, name)
         divide(project, name, study.check())
         with project.turn(), Trainer(project) as trainer:
-            resolve(study, trainer.train, outcomes)
+            study.resolve(trainer.train, outcomes)
     write_lines(project.searches(name), [outcomes])
     with fresh(project.reports(name) / "tuning") as folder:
         own = outcomes.get(name, [])
@@ -88,12 +88,14 @@ def train(project: Project, name: str) -> None:
 def tables(project: Project, name: str) -> None:
     from .report.study import write_study
 
-    write_study(project.export(name), project.reports(name))
+    write_study(project.export(name), read_searches(project, name).get(standings_key(name), []), project.reports(name))
 
 
 def variance(project: Project, name: str) -> None:
     with fresh(project.reports(name) / "variance") as folder:
-        if any(record["row"]["algorithm"] == "federated" for record in read_lines(project.export(name))):
+        if standings_key(name) in read_searches(project, name):
+            (folder / "README.md").write_text("A study with a suite has no variance analysis.\n")
+        elif any(record["row"]["algorithm"] == "federated" for record in read_lines(project.export(name))):
             from .report.results import Results
             from .report.variance import write_variance
 
@@ -124,12 +126,16 @@ def run(project: Project, names: Sequence[str]) -> None:
 
 
 def _open(project: Project, name: str) -> "Study":
+    from .contest import open_study
     from .planning import Planner
-    from .study import Study
 
-    return Study(Planner(project), name)
+    return open_study(Planner(project), name)
+
+
+def read_searches(project: Project, name: str) -> "Outcomes":
+    return next(read_lines(project.searches(name)))
 
 
 def planned_runs(project: Project, name: str) -> list["Planned"]:
     study = _open(project, name)
-    return study.runs(next(read_lines(project.searches(name))) if study.is_tuned else {})
+    return study.runs(read_searches(project, name) if study.is_adaptive else {})

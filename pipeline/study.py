@@ -1,17 +1,21 @@
 """A study's runs, once its searches and those that it refers to have chosen their values."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from fl_modules.errors import InputError, unknown
 
-from .grid import Point, expand
+from .grid import Point, expand, is_adaptive
 from .naming import axes, describe, names
 from .planning import Planned, Planner, digest, distinct
-from .searches import fill_references, is_whole, search_of, with_values
+from .searches import Search, fill_references, is_whole, search_of, with_values
 from .store import Record
+
+if TYPE_CHECKING:
+    from .tuning import Train
 
 Outcomes = dict[str, list[Record]]
 """By study, a record for each cell that was searched."""
@@ -31,8 +35,8 @@ class Study:
         return [self._fill(point, self._stand_in) for point in self.points]
 
     @property
-    def is_tuned(self) -> bool:
-        return bool(self.drafts and (self.search or self.sources))
+    def is_adaptive(self) -> bool:
+        return is_adaptive(self.project.study(self.name))
 
     def check(self) -> list[Planned]:
         """Refuses bad settings. Returns the runs or, if values are yet to be chosen, runs that stand for them."""
@@ -50,6 +54,16 @@ class Study:
         search = self.search and self.search.model_dump()
         return digest([runs, search, {name: source.fingerprint() for name, source in self.sources.items()}])
 
+    def resolve(self, train: "Train", outcomes: Outcomes) -> Outcomes:
+        """Adds the searches that the study refers to, and then its own. Repeating one only reads the store."""
+        for name, source in self.sources.items():
+            if name not in outcomes:
+                source.check()
+                source.resolve(train, outcomes)
+        if self.search:
+            outcomes[self.name] = self._searched(train, self.search, self.cells(outcomes))
+        return outcomes
+
     def cells(self, outcomes: Outcomes) -> list[Point]:
         """What is searched: the points without their seeds."""
         cells = {_cell(point): with_values(self._chosen(point, outcomes), {"seed": 0}) for point in self.points}
@@ -64,16 +78,20 @@ class Study:
         with self.project.document.blame("studies", self.name):
             return distinct(self.planner.plan(points))
 
-    def describe_cells(self, cells: list[Point]) -> list[Record]:
+    def _searched(self, train: "Train", search: Search, cells: list[Point], named: Sequence[str] = ()) -> list[Record]:
+        """Each cell's outcome, named by what tells the cells apart, and by the `named` settings."""
+        from .tuning import search_all
+
         rows = [run.row for run in self.planner.plan(cells)]
-        varying = axes(rows)
+        varying = list(dict.fromkeys([*axes(rows), *named]))
         return [
             {
                 "name": describe(row, varying) or self.name,
                 "cell": {axis: row.get(axis) for axis in varying},
                 "metric": "accuracy" if "dataset" in row else "error",
+                **outcome,
             }
-            for row in rows
+            for row, outcome in zip(rows, search_all(self.planner, train, self.name, search, cells), strict=True)
         ]
 
     def _ends(self, point: Point) -> list[Point]:

@@ -13,7 +13,6 @@ from .grid import Point
 from .planning import Planned, Planner
 from .searches import Range, Search, is_whole, read_setting, with_values
 from .store import Record
-from .study import Outcomes, Study
 
 T = TypeVar("T")
 Train = Callable[[str, Sequence[Planned]], None]
@@ -32,20 +31,7 @@ class Trial:
     """The attacker's own search against these values."""
 
 
-def resolve(study: Study, train: Train, outcomes: Outcomes) -> Outcomes:
-    """Adds the searches that the study refers to, and then its own. Repeating one only reads the store."""
-    for name, source in study.sources.items():
-        if name not in outcomes:
-            source.check()
-            resolve(source, train, outcomes)
-    if study.search:
-        cells = study.cells(outcomes)
-        found = _search_all(study.planner, train, study.name, study.search, cells)
-        outcomes[study.name] = [a | b for a, b in zip(study.describe_cells(cells), found, strict=True)]
-    return outcomes
-
-
-def _search_all(planner: Planner, train: Train, title: str, search: Search, cells: list[Point]) -> list[Record]:
+def search_all(planner: Planner, train: Train, title: str, search: Search, cells: list[Point]) -> list[Record]:
     """For each cell, the `chosen` values and every trial. Replaying it through the store gives the same."""
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     sides = [(ranges, sign) for ranges, sign in ((search.best, 1), (search.worst, -1)) if ranges]
@@ -99,10 +85,10 @@ class _Searcher:
         yield runs
         summaries = [self.planner.project.store.require(run.key)["summary"] for run in runs]
         diverged = sum(summary["status"] == "diverged" for summary in summaries)
-        return Trial(values, fmean(map(_merit, summaries)), [run.key for run in runs], diverged)
+        return Trial(values, fmean(map(merit, summaries)), [run.key for run in runs], diverged)
 
 
-def _merit(summary: Record) -> float:
+def merit(summary: Record) -> float:
     """A diverged run is the attacker's win."""
     if "error" in summary:
         return -inf if summary["status"] == "diverged" else -summary["error"]

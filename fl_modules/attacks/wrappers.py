@@ -1,5 +1,6 @@
 """Attacks that wrap any other."""
 
+from abc import abstractmethod
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from typing import Any, Literal
@@ -14,8 +15,13 @@ from .registry import ATTACKS
 from .statistics import deviation
 
 
+def with_someone(view: View) -> View:
+    """If no honest client takes part, the attackers' own updates stand in for the honest uploads."""
+    return view if len(view.honest) else replace(view, honest=view.trained, honest_ids=view.context.clients)
+
+
 @dataclass
-class _Wrapper(Attack):
+class Wrapper(Attack):
     attack: Attack
 
     def trains(self, round: int) -> bool:
@@ -30,7 +36,7 @@ class _Wrapper(Attack):
 
 @ATTACKS.register("scheduled")
 @dataclass
-class Scheduled(_Wrapper):
+class Scheduled(Wrapper):
     """Behaves for the first `start` rounds, and then attacks for `active` rounds and behaves for `idle`, in turn."""
 
     start: NonNegativeInt = 0
@@ -50,23 +56,34 @@ class Scheduled(_Wrapper):
         return self.attack.craft(view) if self.attacking(view.context.round) else view.trained
 
 
+class Disguise(Wrapper):
+    """Adds something to the attack's uploads, also when that attack probes the defense."""
+
+    @abstractmethod
+    def cover(self, view: View) -> Tensor:
+        """`[attackers, d]`. The view has at least one honest upload."""
+
+    def craft(self, view: View) -> Tensor:
+        if not len(view.honest):
+            return self.attack.craft(with_someone(view))
+        cover, probe = self.cover(view), view.probe
+        return self.attack.craft(replace(view, probe=probe and (lambda crafted: probe(crafted + cover)))) + cover
+
+
 @ATTACKS.register("noisy")
 @dataclass
-class Noisy(_Wrapper):
+class Noisy(Disguise):
     """Gives each attacker private normal noise, `scale` times each coordinate's honest deviation."""
 
     scale: NonNegativeFloat = 1.0
 
-    def craft(self, view: View) -> Tensor:
-        if not len(view.honest):
-            return self.attack.craft(view)
-        noise, probe = self.scale * deviation(view.honest) * view.draw("noisy"), view.probe
-        return self.attack.craft(replace(view, probe=probe and (lambda crafted: probe(crafted + noise)))) + noise
+    def cover(self, view: View) -> Tensor:
+        return self.scale * deviation(view.honest) * view.draw("noisy")
 
 
 @ATTACKS.register("search")
 @dataclass
-class Search(_Wrapper):
+class Search(Wrapper):
     """Picks the attack's ε anew in each round, by probing the real defense (Allouah et al., AISTATS 2023).
 
     It tries 0 and ten halvings of `most`, and then bisects around the best. Best is the aggregate
@@ -84,7 +101,7 @@ class Search(_Wrapper):
     def craft(self, view: View) -> Tensor:
         if view.probe is None:
             raise InputError("search needs `probe`, which gives the defense's aggregate for crafted uploads")
-        probe, centre = view.probe, mean(view.honest if len(view.honest) else view.trained)
+        probe, centre = view.probe, mean(with_someone(view).honest)
 
         def harm(epsilon: float) -> float:
             trial: Any = deepcopy(self.attack)  # so that trying advances no memory

@@ -6,6 +6,7 @@ from ..registry import Choice, Spec
 from . import (  # noqa: F401 (they register)
     auror,
     clipping,
+    collusion_graph,
     coordinatewise,
     fldetector,
     foolsgold,

@@ -47,6 +47,14 @@ def write_csv(file: Path, rows: Iterable[Mapping[Any, Any]]) -> None:
     write_atomically(file, text.getvalue().encode())
 
 
+def write_or_remove(file: Path, rows: Sequence[Mapping[Any, Any]]) -> None:
+    """For a table that only some studies have."""
+    if rows:
+        write_csv(file, rows)
+    else:
+        file.unlink(missing_ok=True)
+
+
 def markdown(header: Sequence[str], rows: Iterable[Sequence[str]], note: str = "") -> str:
     def line(cells: Sequence[str]) -> str:
         return "| " + " | ".join(map(markdown_text, cells)) + " |\n"

@@ -28,7 +28,8 @@ _FIXED = {
     "auror": "#56B4E9",
     "ag_auror": "#0072B2",
     "krum": "#CC79A7",
-    "ag_krum": "#009E73",
+    "ag_krum": "#661100",
+    "collusion_graph": "#009E73",
 }
 _OTHERS = ("#332288", "#117733", "#882255", "#44AA99", "#999933", "#CC6677", "#AA4499", "#DDCC77")
 _DASHES = ("-", "--", "-.", ":")
@@ -74,12 +75,14 @@ def band(panel: Axes, curves: pd.DataFrame, **style: Any) -> None:
 
 
 @contextmanager
-def figure(stem: Path, title: str, count: int, columns: int = 4, **shared: Any) -> Iterator[list[Axes]]:
+def figure(
+    stem: Path, title: str, count: int, columns: int = 4, size: tuple[float, float] | None = None, **shared: Any
+) -> Iterator[list[Axes]]:
     """Gives `count` panels, and then saves them as PNG and PDF under one legend."""
     columns = ceil(count / ceil(count / columns))
     rows = ceil(count / columns)
     with matplotlib.rc_context(_STYLE):
-        page = Figure((max(6.4, 3.6 * columns), 2.8 * rows + 1.1), layout="constrained")
+        page = Figure(size or (max(6.4, 3.6 * columns), 2.8 * rows + 1.1), layout="constrained")
         panels = list(page.subplots(rows, columns, squeeze=False, **shared).flat)
         for spare in panels[count:]:
             spare.remove()

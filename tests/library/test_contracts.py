@@ -15,8 +15,13 @@ WRAPPERS = [
     {"name": "search", "attack": "label_flip", "harm": "opposition"},
     {"name": "noisy", "attack": {"name": "search", "attack": "fe"}},
     {"name": "scheduled", "attack": "backdoor", "start": 1, "idle": 1},
+    {"name": "split", "attack": "lie"},
+    {"name": "framing", "attack": "fe"},
+    {"name": "blended", "attack": "lie"},
+    {"name": "opportunist", "attack": "fe", "share": 0.2},
+    {"name": "lone", "attack": "sign_flip"},
 ]
-ALL_ATTACKS = [*(name for name in ATTACKS.names() if name not in ("search", "noisy", "scheduled")), *WRAPPERS]
+ALL_ATTACKS = [*(name for name in ATTACKS.names() if name not in {spec["name"] for spec in WRAPPERS}), *WRAPPERS]
 ALL_DEFENSES = [
     *DEFENSES.names(),
     {"name": "ag_multikrum", "decay": 0.5},
