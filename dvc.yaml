@@ -69,6 +69,12 @@ stages:
         - results/${item}/runs.jsonl
       outs:
         - reports/${item}/variance: {cache: false, persist: true}
+  report:
+    desc: Writes the ledgers of claims and reports/index.html, from every study that has a report.
+    cmd: byzlab stage report
+    always_changed: true
+    deps:
+      - reports
   publish:
     desc: Brings MLflow up to date, also after a revert, an outage or the loss of its database.
     cmd: byzlab stage publish

@@ -19,6 +19,7 @@ from fl_modules.settings import ALGORITHMS
 
 from .config import Params
 from .searches import Search
+from .suite import Suite
 
 _REGISTRIES = {
     "Defenses": DEFENSES,
@@ -67,7 +68,7 @@ def _setting_rows(model: type[BaseModel]) -> Iterator[list[str]]:
 
 def settings() -> list[Section]:
     models: dict[str, type[BaseModel]] = {f"`algorithm: {name}`": model for name, model in ALGORITHMS.items()}
-    models = {"Top level": Params, **models, "`tune`": Search}
+    models = {"Top level": Params, **models, "`tune`": Search, "`attack: suite`": Suite}
     header = ["Key", "Default", "Range", "Meaning"]
     return [(title, header, list(_setting_rows(model))) for title, model in models.items()]
 

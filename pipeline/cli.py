@@ -27,7 +27,13 @@ def _run(arguments: Arguments) -> None:
     from . import stages
 
     project = _project(arguments)
-    stages.run(project, arguments.studies or project.params.run)
+    stages.run(project, arguments.studies or project.params.run, arguments.only)
+
+
+def _load(arguments: Arguments) -> None:
+    from .loading import load
+
+    load(_project(arguments), arguments.studies)
 
 
 def _repro(arguments: Arguments) -> int:
@@ -115,6 +121,16 @@ def _parser() -> argparse.ArgumentParser:
         return own
 
     run = command(_run, "train and report studies of ./params.yaml, without DVC")
+    run.add_argument(
+        "--only",
+        nargs="+",
+        default=[],
+        metavar="SETTING=VALUE",
+        help="train just these runs, and mark the rest as not run",
+    )
+
+    load = command(_load, "put committed reports into MLflow, without training")
+    load.add_argument("studies", nargs="*", metavar="STUDY", help="by default, all under reports/")
 
     repro = command(_repro, "run `dvc repro` on studies that are not under `run`")
     repro.add_argument("studies", nargs="+", metavar="STUDY")
@@ -159,7 +175,7 @@ def _parser() -> argparse.ArgumentParser:
     bench.add_argument("--small", action="store_true", help="tiny sizes, which only show that it works")
 
     stages = command(_stage, "run one stage, as dvc.yaml does").add_subparsers(dest="stage", required=True)
-    for stage in ("plan", "publish"):
+    for stage in ("plan", "report", "publish"):
         stages.add_parser(stage).set_defaults(study=None)
     for stage in ("tune", "partition", "train", "tables", "variance"):
         stages.add_parser(stage).add_argument("study")

@@ -36,6 +36,8 @@ class Entrant:
     point: Point
     seeds: list[Any] = field(default_factory=list)
     attacks: list[Any] = field(default_factory=list)
+    extras: list[Any] = field(default_factory=list)
+    """The attacks that are listed beside the suite."""
     row: Record = field(default_factory=dict)
     rules: tuple[str, ...] = ()
     obstacle: str | None = None
@@ -70,7 +72,6 @@ class Contest(Study):
         self.points = [point for own in self.entrants for point in own.points(own.attacks)]
 
     def _enter(self, points: list[Point]) -> list[Entrant]:
-        """Any other attack that is listed joins the suite."""
         entrants: dict[str, Entrant] = {}
         for point in points:
             bare = with_values(point, {"attack": "none", "seed": 0})
@@ -78,12 +79,14 @@ class Contest(Study):
             rules = tuple(part.name for part in settings.defense.walk())
             name = json.dumps(bare.written, sort_keys=True)
             if name not in entrants:
-                entrants[name] = Entrant(bare, [], [], as_row(settings), rules, Rehearsal.of(settings).obstacle())
+                entrants[name] = Entrant(
+                    bare, row=as_row(settings), rules=rules, obstacle=Rehearsal.of(settings).obstacle()
+                )
             own, written = entrants[name], point.written.get("attack", "none")
             own.seeds += [seed for seed in [point.written.get("seed", 0)] if seed not in own.seeds]
-            own.attacks += [] if own.obstacle or is_suite(written) or written in own.attacks else [written]
+            own.extras += [] if is_suite(written) or written in own.extras else [written]
         for own in entrants.values():
-            own.attacks[:0] = [] if own.obstacle else self.suite.attacks(own.row.get("rounds", 1))
+            own.attacks = [] if own.obstacle else [*self.suite.attacks(own.row.get("rounds", 1)), *own.extras]
         return list(entrants.values())
 
     def _yardsticks(self) -> list[Entrant]:
@@ -95,7 +98,7 @@ class Contest(Study):
                 varying = [name for name in PAIRINGS if any(own.row.get(name) != first.row.get(name) for own in rivals)]
                 written = {name: value for name, value in first.point.written.items() if name not in varying}
                 ideal = replace(first, point=replace(first.point, written={**written, "defense": "ideal"}))
-                points += ideal.points(["suite"])
+                points += ideal.points(["suite", *first.extras])
         return self._enter(points)
 
     def _by_condition(self) -> list[list[Entrant]]:

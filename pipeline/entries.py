@@ -94,6 +94,6 @@ def summary_entry(reports: Path) -> Entry:
 def folder_digest(folder: Path) -> str:
     total = hashlib.sha256()
     for file in sorted(folder.rglob("*")):
-        if file.is_file():
+        if file.is_file() and file.suffix != ".pyc":
             total.update(file.relative_to(folder).as_posix().encode() + file.read_bytes())
     return total.hexdigest()[:24]

@@ -61,11 +61,11 @@ def _is_chain(key: str, value: Any) -> bool:
 
 
 def _values(value: Any) -> Iterator[Any]:
-    """A list is an axis, also among a component's options. A list inside a list is one value."""
+    """A list is an axis, also among a component's options. A list inside a list is one value, as is a suite's."""
     if isinstance(value, list):
         for item in value:
             yield from [item] if isinstance(item, list) else _values(item)
-    elif isinstance(value, Mapping):
+    elif isinstance(value, Mapping) and not is_suite(value):
         axes = [map(list, product(*map(_values, v))) if _is_chain(k, v) else _values(v) for k, v in value.items()]
         yield from (dict(zip(value, chosen, strict=True)) for chosen in product(*axes))
     else:
@@ -75,7 +75,7 @@ def _values(value: Any) -> Iterator[Any]:
 def _count(value: Any) -> int:
     if isinstance(value, list):
         return max(1, sum(1 if isinstance(item, list) else _count(item) for item in value))
-    if isinstance(value, Mapping):
+    if isinstance(value, Mapping) and not is_suite(value):
         return prod(prod(map(_count, v)) if _is_chain(k, v) else _count(v) for k, v in value.items())
     return 1
 

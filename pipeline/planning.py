@@ -98,6 +98,8 @@ class Planner:
             written = dict(point.written)
             if str(written.get("algorithm")).lower() != "mean_estimation" or "dataset" in written:
                 written["dataset"] = self._dataset(written.get("dataset", "mnist"))
+            if get_close_matches(str(written.get("attack")), ["suite"], cutoff=0.8):
+                raise InputError(f"attack: {unknown('attack', written['attack'], ['suite'])}")
             settings = parse_settings(written)
             if getattr(settings, "engine", None) in ("triton", "graphed") and self.numerics.startswith("cpu"):
                 raise InputError(f"engine: {written['engine']} needs a GPU")

@@ -30,7 +30,7 @@ def run_pages(project: Project, study: str) -> dict[str, str]:
     """By key, the address of each logged run in the UI."""
     remote = _remote()
     if remote or (project.home / "mlflow.db").exists():
-        with project.turn(), _tolerating_outage(project):
+        with project.turn(), tolerating_outage(project):
             experiment = open_experiment(project, study)
             server = _public(remote).rstrip("/") if remote and remote.startswith("http") else "http://127.0.0.1:5000"
             return {
@@ -48,7 +48,7 @@ def open_experiment(project: Project, study: str) -> "Experiment":
 
 
 @contextmanager
-def _tolerating_outage(project: Project) -> Iterator[None]:
+def tolerating_outage(project: Project) -> Iterator[None]:
     try:
         yield
     except InputError:
@@ -81,7 +81,7 @@ class RunLogger:
 def publish_studies(project: Project, studies: Sequence[str]) -> None:
     """Importing MLflow takes seconds, so a receipt shows when our own database needs nothing."""
     receipt_file = project.private / "published.json"
-    with project.turn(), _tolerating_outage(project):
+    with project.turn(), tolerating_outage(project):
         receipt = json.loads(receipt_file.read_text()) if receipt_file.exists() else {}
         published = receipt["studies"] if not _remote() and receipt.get("database") == _database_state(project) else {}
         for study in studies:

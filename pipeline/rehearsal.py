@@ -57,11 +57,15 @@ class Rehearsal:
         if make_defense(self.settings.defense).knows_attackers:
             return "who attacks"
         n = 11  # enough for every rule at f = 2
-        usual, unserved, untold = self._play(n, 2, True), self._play(n, 2, False), self._play(n, 0, True)
-        if not isinstance(usual, Tensor):
+        if not isinstance(usual := self._play(n, 2, served=True), Tensor):
             return "unknown"
-        lacking = {"f": untold, "clean data": unserved}
-        return " and ".join(name for name, got in lacking.items() if not (isinstance(got, Tensor) and got.equal(usual)))
+
+        def matters(f: int, served: bool) -> bool:
+            other = self._play(n, f, served)
+            return not (isinstance(other, Tensor) and other.equal(usual))
+
+        needed = {"f": matters(0, served=True) or matters(5, served=True), "clean data": matters(2, served=False)}
+        return " and ".join(name for name in needed if needed[name])
 
     def _play(self, n: int, f: int, served: bool, rounds: int = _ROUNDS) -> Tensor | Exception:
         history = torch.randn(rounds, n + 1, 8, generator=torch.Generator().manual_seed(0))

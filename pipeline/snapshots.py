@@ -2,11 +2,11 @@
 
 import csv
 import io
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 
-from fl_modules.errors import InputError
+from fl_modules.errors import InputError, unknown
 
 from .project import Project
 from .store import Record
@@ -30,6 +30,19 @@ def value_sets(rows: Iterable[Text]) -> dict[str, list[str]]:
         for name, value in row.items():
             sets.setdefault(name, {})[value] = None
     return {name: list(values) for name, values in sets.items()}
+
+
+def matching(rows: Sequence[Text], conditions: Iterable[str]) -> list[bool]:
+    """Which rows meet every `setting=value`. A setting that is named twice may have either value."""
+    known = value_sets(rows)
+    allowed: dict[str, set[str]] = {}
+    for setting, _, value in (condition.partition("=") for condition in conditions):
+        if setting not in known:
+            raise unknown("setting", setting, known)
+        if not (spellings := {value, f"{value}.0"} & set(known[setting])):
+            raise unknown(setting, value, known[setting])
+        allowed.setdefault(setting, set()).update(spellings)
+    return [all(row.get(setting) in values for setting, values in allowed.items()) for row in rows]
 
 
 @dataclass(frozen=True)

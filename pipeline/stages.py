@@ -2,14 +2,19 @@
 
 import json
 from collections.abc import Sequence
+from itertools import compress
+from pathlib import Path
 from typing import TYPE_CHECKING
 
+from fl_modules.errors import InputError
 from fl_modules.files import write_atomically
 
+from .entries import folder_digest
 from .grid import is_adaptive
-from .naming import standings_key
+from .naming import axes, standings_key
 from .project import Project, say
-from .report.formats import fresh
+from .report.formats import fresh, write_or_remove
+from .snapshots import as_text, matching
 from .store import read_lines, write_lines
 
 if TYPE_CHECKING:
@@ -60,7 +65,7 @@ def tune(project: Project, name: str) -> None:
             say("\n".join(f"{outcome['name']}: chose {outcome['chosen']}" for outcome in own))
             from .report.tuning import write_tuning
 
-            write_tuning(own, folder)
+            write_tuning(own, folder, drawn=standings_key(name) not in outcomes)
         else:
             (folder / "README.md").write_text("This study has no search.\n")
 
@@ -71,18 +76,30 @@ def partition(project: Project, name: str) -> None:
     write_partitions(project, name, planned_runs(project, name))
 
 
-def train(project: Project, name: str) -> None:
+def train(project: Project, name: str, only: Sequence[str] = ()) -> None:
+    """With `only`, it trains the runs that match, and exports all that are stored."""
     from .publishing import RunLogger
     from .study import labelled
-    from .training import Trainer
+    from .training import Trainer, stored
 
     runs = planned_runs(project, name)
     labels = labelled(runs)
     with project.turn():
         with Trainer(project) as trainer:
             log = RunLogger(project, name)
-            trainer.train(name, runs, lambda record: log(record | labels[record["key"]]))
-        write_lines(project.export(name), (project.store.require(key) | own for key, own in labels.items()))
+            trainer.train(name, _chosen(runs, only), lambda record: log(record | labels[record["key"]]))
+        missing = {run.key: run.row for run in runs if only and stored(project, run) is None}
+        varying = axes([run.row for run in runs]) if missing else []
+        records = (project.store.require(key) | own for key, own in labels.items() if key not in missing)
+        write_lines(project.export(name), (record | {"axes": varying} if missing else record for record in records))
+        not_run = [{axis: row.get(axis) for axis in (*varying, "seed")} for row in missing.values()]
+        write_or_remove(project.reports(name) / "not_run.csv", not_run)
+
+
+def _chosen(runs: list["Planned"], only: Sequence[str]) -> list["Planned"]:
+    if not (chosen := list(compress(runs, matching([as_text(run.row) for run in runs], only)))) and only:
+        raise InputError("no run has all of the values under --only")
+    return chosen
 
 
 def tables(project: Project, name: str) -> None:
@@ -110,18 +127,42 @@ def publish(project: Project, names: Sequence[str] | None = None) -> None:
     publish_studies(project, project.params.run if names is None else names)
 
 
+def report(project: Project) -> None:
+    """The ledgers and the page, from all reports that exist. A receipt spares the imports when nothing has changed."""
+    reports, receipt, package = project.root / "reports", project.private / "reported", Path(__file__).parent
+
+    def state() -> bytes:
+        return " ".join(map(folder_digest, (reports, package / "report", package / "claims"))).encode()
+
+    with project.turn():
+        if not receipt.exists() or receipt.read_bytes() != state():
+            from .claims import write_ledgers
+            from .report.page import write_page
+
+            write_ledgers(reports)
+            write_page(reports)
+            write_atomically(receipt, state())
+
+
 PER_STUDY = {stage.__name__: stage for stage in (tune, partition, train, tables, variance)}
-FOR_ALL = {"plan": plan, "publish": publish}
+FOR_ALL = {"plan": plan, "report": report, "publish": publish}
 
 
-def run(project: Project, names: Sequence[str]) -> None:
+def run(project: Project, names: Sequence[str], only: Sequence[str] = ()) -> None:
     """What `dvc repro` does, in one process."""
     for name in names:
-        _open(project, name).check()
+        study = _open(project, name)
+        if only and study.is_adaptive:
+            raise InputError(f"--only cannot pick among the runs of {name}, which depend on a search or a suite")
+        _chosen(study.check(), only)
     with project.turn():
         for name in names:
-            for stage in PER_STUDY.values():
-                stage(project, name)
+            tune(project, name)
+            partition(project, name)
+            train(project, name, only)
+            tables(project, name)
+            variance(project, name)
+        report(project)
         publish(project, names)
 
 

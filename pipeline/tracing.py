@@ -1,13 +1,14 @@
 """`byzlab trace`: from a table's cell to its runs."""
 
 from collections.abc import Sequence
+from itertools import compress
 
-from fl_modules.errors import InputError, unknown
+from fl_modules.errors import InputError
 
 from .naming import names
 from .project import Project
 from .publishing import run_pages
-from .snapshots import Snapshot, Text, value_sets
+from .snapshots import Snapshot, Text, matching
 
 
 def trace(project: Project, study: str, cell: Sequence[str]) -> str:
@@ -15,16 +16,8 @@ def trace(project: Project, study: str, cell: Sequence[str]) -> str:
     runs = Snapshot(project).runs(study)
     if not runs:
         raise InputError(f"reports/{study}/runs.csv does not exist; run the study first")
-    known = value_sets(run.settings for run in runs)
-    chosen = list(zip(runs, names([run.settings for run in runs]), strict=True))
-    for condition in cell:
-        setting, _, value = condition.partition("=")
-        if setting not in known:
-            raise unknown("setting", setting, known)
-        spellings = {value, f"{value}.0"} & set(known[setting])
-        if not spellings:
-            raise unknown(setting, value, known[setting])
-        chosen = [(run, name) for run, name in chosen if run.settings.get(setting) in spellings]
+    rows = [run.settings for run in runs]
+    chosen = compress(zip(runs, names(rows), strict=True), matching(rows, cell))
     pages = run_pages(project, study)
     blocks = [
         f"{name}\n  result:   {_pairs(run.outcome)}\n  settings: {_pairs(run.settings)}\n"

@@ -72,6 +72,10 @@ class CollusionGraph(Mixer):
     def _remember(self, name: str, value: object, rounds: int) -> None:
         self.state[name] = [*self.state.get(name, []), value][-rounds:]
 
+    def _population(self, context: Context) -> float:
+        """While newcomers appear, there is no telling how many clients there are."""
+        return len(self.signatures.state["slots"]) if all(self.signatures.attended(context.ids)) else inf
+
     def _typical_length(self, lengths: Tensor) -> float:
         """A lower bound for the median of this round's lengths and those lately kept: of ten, the second."""
         known = torch.cat([lengths.cpu(), *(past.cpu() for past in self.state.get("lengths", []))])
@@ -108,7 +112,9 @@ class CollusionGraph(Mixer):
         before = set(self.state.get("suspects", ()))
         groups = lasting_groups(signatures.cpu(), torch.tensor([client in before for client in clients]))
         members, clustered = standing_out(*groups, least=self.separation + _CHANCE_SEPARATION / len(clients))
-        suspects = [client for client, member in zip(clients, members.tolist(), strict=True) if member]
+        votes = dict(zip(clients, (1 - 2 * members.int()).tolist(), strict=True))
+        clear = is_clear(votes, self._population(context))
+        suspects = [client for client, vote in votes.items() if vote < 0 and clear]
         context.defer(lambda: self.state.update(suspects=suspects))
         return set(suspects), clustered
 
@@ -125,8 +131,7 @@ class CollusionGraph(Mixer):
         if not splits:
             return set()
         votes, turn = two_camps(splits)
-        newcomers = not all(self.signatures.attended(ids))
-        if not is_clear(votes, inf if newcomers else len(self.signatures.state["slots"])):
+        if not is_clear(votes, self._population(context)):
             return set(sides)
         if not margin(votes):
             return set()  # two equal camps, and nobody else to ask

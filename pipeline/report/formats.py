@@ -7,9 +7,12 @@ import shutil
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from fl_modules.files import write_atomically
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 _LATEX = {
     **{symbol: f"\\{symbol}" for symbol in "&%$#_{}"},
@@ -45,6 +48,13 @@ def write_csv(file: Path, rows: Iterable[Mapping[Any, Any]]) -> None:
     writer = csv.writer(text := io.StringIO(), lineterminator="\n")
     writer.writerows([columns, *([cell(row.get(name)) for name in columns] for row in rows)])
     write_atomically(file, text.getvalue().encode())
+
+
+def read_csv(file: Path, kind: type | None = None) -> "DataFrame":
+    """Only an empty cell is missing: a label such as NA is text."""
+    import pandas as pd
+
+    return pd.read_csv(file, dtype=kind, keep_default_na=False, na_values=[""], low_memory=False)
 
 
 def write_or_remove(file: Path, rows: Sequence[Mapping[Any, Any]]) -> None:

@@ -10,8 +10,8 @@ from ..naming import PAIRINGS, axes, describe, show
 from ..project import say
 from ..store import Record
 from .formats import markdown_text, write_csv, write_text_tables
-from .heatmap import draw_heat_map
 from .plotting import MOST_FIGURES, slug
+from .rankings import draw_heat_map, draw_ranking
 from .results import Cell, Results
 from .statistics import mean_and_std, number, spread
 
@@ -42,6 +42,7 @@ def write_leaderboard(results: Results, entrants: list[Record], tables: Path, fi
             means = {row["defense"]: {a: s["mean"] for a, s in scores[row["defense"]].items()} for row in rows}
             heading = f"{title} ({describe(size, [name for name in size if size[name]])})"
             draw_heat_map(means, results.metric, heading, figures / slug(f"leaderboard {position}", condition))
+    draw_ranking(board, varying, results.metric, figures / "ranking")
     _write_text(board, varying, results.metric, tables / "leaderboard")
     return board
 

@@ -1,5 +1,6 @@
 """What all figures share: panels, colours that colour-blind readers can tell apart, and saving."""
 
+import io
 import re
 import zlib
 from collections.abc import Iterator, Sequence
@@ -12,6 +13,7 @@ import matplotlib
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from PIL import Image
 
 from ..naming import describe, show
 from ..project import say
@@ -92,7 +94,9 @@ def figure(
             across = max(1, int(page.get_figwidth() * 12 / (8 + max(map(len, legend)))))
             page.legend(legend.values(), legend.keys(), loc="outside lower center", ncols=across, frameon=False)
         page.suptitle(title, fontsize=11, wrap=True)
-        page.savefig(f"{stem}.png", dpi=110, metadata={"Software": None})
+        page.savefig(drawn := io.BytesIO(), format="tiff", dpi=110)
+        # A palette makes the file, and the page that embeds it, a third of the size.
+        Image.open(drawn).convert("RGB").quantize(method=Image.Quantize.MAXCOVERAGE).save(f"{stem}.png")
         page.set_layout_engine("none")  # laying out takes as long as drawing
         page.savefig(f"{stem}.pdf", metadata={"CreationDate": None})
 

@@ -38,11 +38,16 @@ class Results:
 
     @classmethod
     def read(cls, export: Path) -> "Results":
-        return cls.of([_compact(record) for record in read_lines(export)])
+        records: list[Record] = []
+        for record in read_lines(export):
+            records.append(_compact(record, ids=not records or record["row"]["seed"] == records[0]["row"]["seed"]))
+        return cls.of(records)
 
     @classmethod
     def of(cls, records: list[Record]) -> "Results":
-        return cls(records, pd.DataFrame(map(_row, records)), axes([record["row"] for record in records]))
+        # Part of a study is shown by the axes of the whole.
+        varying = records[0].get("axes") or axes([record["row"] for record in records])
+        return cls(records, pd.DataFrame(map(_row, records)), varying)
 
     def by_algorithm(self) -> dict[str, "Results"]:
         names = dict.fromkeys(self.runs["algorithm"])
@@ -83,7 +88,7 @@ def _row(record: Record) -> Record:
     }
 
 
-def _compact(record: Record) -> Record:
-    """Lists of Python floats would take most of a large study's memory."""
+def _compact(record: Record, ids: bool) -> Record:
+    """Lists of Python floats would take most of a large study's memory, as would the `ids` of those left out."""
     series = {name: np.array(v, dtype=float) for name, v in record["series"].items() if "left_out" not in name}
-    return {**record, "series": series}
+    return {**record, "series": record["series"] | series if ids else series}

@@ -34,10 +34,15 @@ def cell_spreads(runs: pd.DataFrame, axes: Sequence[str], metric: str) -> list[C
 def paired_difference(first: pd.DataFrame, second: pd.DataFrame, metric: str, level: float = 0.95) -> Cell:
     """First minus second over the seeds that both have, with Student's t interval."""
     differences = (numbers(first.set_index("seed")[metric]) - numbers(second.set_index("seed")[metric])).dropna()
-    pairs, mean = len(differences), float(differences.mean())
-    usable = pairs > 1 and np.isfinite(mean)
-    half = float(stdtrit(pairs - 1, (1 + level) / 2) * differences.std() / pairs**0.5) if usable else nan
-    return {"difference": mean, "low": mean - half, "high": mean + half, "seeds": pairs}
+    mean, low, high = mean_interval(differences, level)
+    return {"difference": mean, "low": low, "high": high, "seeds": len(differences)}
+
+
+def mean_interval(values: pd.Series, level: float) -> tuple[float, float, float]:
+    count, mean = len(values), float(values.mean())
+    usable = count > 1 and np.isfinite(mean)
+    half = float(stdtrit(count - 1, (1 + level) / 2) * values.std() / count**0.5) if usable else nan
+    return mean, mean - half, mean + half
 
 
 def number(value: float, sign: str = "") -> str:

@@ -9,12 +9,14 @@ from fl_modules.files import write_atomically
 from ..naming import describe
 from ..store import Record
 from .curves import draw_accuracy, write_curves
+from .filtering import draw_left_out
 from .formats import fresh, write_csv, write_or_remove
 from .interpolation import draw_convergence, draw_sweeps, write_best_lambda
 from .leaderboard import write_leaderboard
 from .results import Results
 from .statistics import cell_spreads
 from .tables import shown_axes, write_tables
+from .thinning import SERIES, write_thinned
 
 
 def write_study(export: Path, entrants: list[Record], reports: Path) -> None:
@@ -35,6 +37,7 @@ def write_study(export: Path, entrants: list[Record], reports: Path) -> None:
                 mean = round(cell["mean"], 4) if isfinite(cell["mean"]) else None  # NaN would always differ
                 metrics[f"{subfolder} {describe(cell, axes)}".strip()] = {results.metric: mean}
     write_or_remove(reports / "leaderboard.csv", board)
+    write_thinned(everything.records, SERIES[:1] if entrants else SERIES, reports)
     write_csv(reports / "runs.csv", everything.rows())
     write_csv(reports / "provenance.csv", [_provenance(record) for record in everything.records])
     write_atomically(reports / "metrics.json", json.dumps(metrics, indent=1).encode() + b"\n")
@@ -48,6 +51,8 @@ def _write_curves(results: Results, tables: Path, figures: Path) -> None:
         draw_sweeps(results, figures)
     elif "rounds" in results.runs:
         draw_accuracy(results, figures)
+    if "honest_kept" in results.runs:
+        draw_left_out(results, figures)
     if "optimization_error" in results.runs:
         draw_convergence(results, figures)
 

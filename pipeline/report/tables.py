@@ -57,20 +57,21 @@ def write_tables(results: Results, folder: Path) -> None:
     runs, axes = results.runs, shown_axes(results)
     across = "lambda" if "lambda" in axes else "defense"
     federated = "participation" in runs
+    on = f" on {runs['dataset'].iloc[0]}" if "dataset" in runs and "dataset" not in axes else ""
     for metric, title in TITLES.items():
         if metric in runs:
             name = f"table1_{metric}" if federated and metric == "accuracy" else metric
             write_spreads(
-                folder / name, cell_spreads(runs, axes, metric), axes, across, f"{title} after the last round"
+                folder / name, cell_spreads(runs, axes, metric), axes, across, f"{title}{on} after the last round"
             )
     if "participation" in axes:
         cells = cell_spreads(runs, axes, "accuracy")
-        write_spreads(folder / "table2_participation", cells, axes, "participation", TITLES["accuracy"])
+        write_spreads(folder / "table2_participation", cells, axes, "participation", TITLES["accuracy"] + on)
     for metric in ("attackers_admitted", "honest_kept") if federated else ():
-        title = f"Share of {metric.replace('_', ' ')} over all rounds"
+        title = f"Share of {metric.replace('_', ' ')}{on} over all rounds"
         write_spreads(folder / metric, cell_spreads(runs, axes, metric), axes, across, title)
     if gains := memory_gains(results):
-        note = f"AG minus its base rule in {results.metric}, paired by seed: mean (95% interval; seeds)."
+        note = f"AG minus its base rule in {results.metric}{on}, paired by seed: mean (95% interval; seeds)."
         write_pivot(folder / "ag_gain", gains, axes, "defense", interval, note)
 
 

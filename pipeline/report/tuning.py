@@ -1,16 +1,26 @@
 """Each search's trials, as a table and as the objective against the value tried."""
 
 from collections.abc import Iterator
+from math import nan
 from pathlib import Path
 
 from ..store import Record
-from .formats import write_csv
+from .formats import write_csv, write_text_tables
 from .plotting import MOST_FIGURES, figure, slug
 
 
-def write_tuning(outcomes: list[Record], folder: Path) -> None:
+def write_tuning(outcomes: list[Record], folder: Path, drawn: bool) -> None:
     write_csv(folder / "trials.csv", [row for outcome in outcomes for row in _rows(outcome)])
-    for number, outcome in enumerate(outcomes[:MOST_FIGURES]):
+    rows = [
+        [
+            o["name"],
+            ", ".join(f"{name} = {value:.3g}" for name, value in o["chosen"].items()),
+            f"{nan if o['score'] is None else o['score']:.4g}",
+        ]
+        for o in outcomes
+    ]
+    write_text_tables(folder / "chosen", ["search", "chosen", "validation score"], rows, "What each search chose.")
+    for number, outcome in enumerate(outcomes[:MOST_FIGURES] if drawn else ()):
         _draw(outcome, folder / slug(f"search {number}", outcome["cell"]))
 
 

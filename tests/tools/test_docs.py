@@ -56,7 +56,7 @@ def install(folder, how):
     """An environment in which byzlab comes from a wheel or a git URL, and not from this checkout."""
     source, site = folder / "source", folder / "site"
     source.mkdir()
-    for name in ("pyproject.toml", "README.md", "params.yaml", "dvc.yaml", ".gitignore", ".dvcignore"):
+    for name in ("pyproject.toml", "README.md", "LICENSE", "params.yaml", "dvc.yaml", ".gitignore", ".dvcignore"):
         shutil.copy(ROOT / name, source)
     for name in ("fl_modules", "pipeline"):
         shutil.copytree(ROOT / name, source / name, symlinks=True, ignore=shutil.ignore_patterns("__pycache__"))
