@@ -109,7 +109,8 @@ studies:
       - precision: fp32
       - {precision: bf16, engine: lowered}
 
-  # Leaderboards. `screening` finds the five best rivals on validation data, and each rule gets three settings there.
+  # Leaderboards. `screening` finds the five best rivals on validation data, and each rule gets three settings there,
+  # or five of a fixed radius.
   screening: &screening
     dataset: fashion_mnist
     byzantine: 30
@@ -141,8 +142,8 @@ studies:
       - defense:
           - none
           - {name: sign_vote, step: [0.0005, 0.002, 0.008]}
-          - {name: [clipping, centered_clipping], radius: [0.25, 0.5, 1]}
-          - chain: [{name: clipping, radius: [0.25, 0.5, 1]}, [ag_multikrum, ag_auror, foolsgold, fldetector]]
+          - {name: [clipping, centered_clipping], radius: [0.06, 0.125, 0.25, 0.5, 1]}
+          - chain: [{name: clipping, radius: [0.06, 0.125, 0.25, 0.5, 1]}, [ag_multikrum, ag_auror, foolsgold, fldetector]]
           - {name: collusion_graph, radius: [1, 1.25, 1.6]}
 
   # The same at a size that a CPU can run, as are the other studies that end in _small.
