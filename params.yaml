@@ -146,9 +146,75 @@ studies:
           - chain: [{name: clipping, radius: [0.06, 0.125, 0.25, 0.5, 1]}, [ag_multikrum, ag_auror, foolsgold, fldetector]]
           - {name: collusion_graph, radius: [1, 1.25, 1.6]}
 
-  # The same at a size that a CPU can run, as are the other studies that end in _small.
+  # The best five of `screening_small`. Fixed radii are scaled up to the CNNs' longer updates, and are not tuned there.
+  leaderboard: &leaderboard
+    dataset: [mnist, fashion_mnist, cifar10]
+    partition: [iid, {name: dirichlet, concentration: 0.5}]
+    byzantine: 30
+    attack: suite
+    evaluations: 5
+    seed: [10, 11, 12]
+    cases:
+      - {defense: fltrust, server_samples: 300}
+      - defense:
+          - collusion_graph
+          - none
+          - chain: [{name: clipping, radius: 0.6}, ag_auror]
+          - {name: sign_vote, step: 0.008}
+          - {name: centered_clipping, radius: 0.6}
+          - {name: clipping, radius: 1.2}
+
+  ablation: &ablation
+    <<: *leaderboard
+    attack: {name: suite, trials: 0}
+    cases:
+      - defense:
+          - collusion_graph
+          - {name: collusion_graph, radius: null, label: no clipping}
+          - {name: collusion_graph, fit: null, label: no round splits}
+          - {name: collusion_graph, separation: null, label: no signatures}
+
+  # The same at a size that a CPU can run.
   screening_small:
     <<: [&small {model: mlp, local_epochs: 1, samples: 320}, *screening]
+
+  leaderboard_small:
+    <<: [*small, *leaderboard]
+    dataset: [mnist, fashion_mnist]
+    attack: {name: suite, trials: 6}
+    cases:
+      - {defense: fltrust, server_samples: 300}
+      - defense:
+          - collusion_graph
+          - none
+          - chain: [{name: clipping, radius: 0.125}, ag_auror]
+          - sign_vote
+          - {name: centered_clipping, radius: 0.125}
+          - {name: clipping, radius: 0.25}
+
+  ablation_small:
+    <<: [*small, *ablation]
+    dataset: fashion_mnist
+    seed: 10
+
+  # A dataset and a net that played no part in developing collusion_graph, against the rules that need no clean data.
+  screening_cifar_small:
+    dataset: cifar10
+    byzantine: 30
+    attack: {name: suite, finalists: 2, trials: 0}
+    local_epochs: 1
+    samples: 256
+    rounds: 120
+    evaluations: 5
+    seed: 10
+    defense:
+      - collusion_graph
+      - none
+      - ag_multikrum
+      - chain: [arc, nnm, trimmed_mean]
+      - chain: [{name: clipping, radius: [0.125, 0.25, 0.5]}, ag_auror]
+      - {name: sign_vote, step: [0.0005, 0.002, 0.008]}
+      - {name: [clipping, centered_clipping], radius: [0.125, 0.25, 0.5]}
 
   # Interpolated personalization.
   means:
