@@ -5,10 +5,11 @@ export PATH := $(VIRTUAL_ENV)/bin:$(PATH)
 # No telemetry, and an `mlflow ui` that starts in a third of the time and a sixth of the memory.
 QUIET := DVC_NO_ANALYTICS=1 MLFLOW_DISABLE_TELEMETRY=true MLFLOW_MODEL_CATALOG_URI= \
 	MLFLOW_SERVER_ENABLE_JOB_EXECUTION=false MLFLOW_WORKERS=1
-PAPER := ag ag_rates means phishing phishing_convex mnist_personalized best_lambda worst_epsilon robust_lambda
+PAPER := ag ag_rates ag_readings means phishing phishing_convex mnist_personalized best_lambda worst_epsilon \
+	robust_lambda screening leaderboard ablation
 READY := .venv/ready
 
-.PHONY: repro test gpu docs lint paper ui lock
+.PHONY: repro test gpu docs lint paper browse ui lock
 
 repro: $(READY)
 	$(QUIET) dvc repro
@@ -32,6 +33,10 @@ lint: $(READY)
 
 paper: $(READY)
 	$(QUIET) byzlab repro $(PAPER)
+
+browse: $(READY)
+	$(QUIET) byzlab load
+	$(QUIET) mlflow ui
 
 ui: $(READY)
 	$(QUIET) mlflow ui

@@ -168,7 +168,10 @@ def _parser() -> argparse.ArgumentParser:
 
     bench = command(_bench, "time byzlab against its baselines, on made-up data")
     bench.add_argument(
-        "parts", nargs="*", metavar="PART", help="training, rounds, models, defenses, workers, commands, scale, paper"
+        "parts",
+        nargs="*",
+        metavar="PART",
+        help="training, rounds, models, defenses, population, workers, commands, scale, paper",
     )
     bench.add_argument("--device", help="by default, the first GPU or else the CPU")
     bench.add_argument("--repeats", type=int, default=5)

@@ -13,7 +13,7 @@ from .repro import swap_run
 _TEMPLATES = Path(__file__).parent / "templates"
 _FILES = {
     "params.yaml": "params.yaml",
-    "dvc.yaml": "dvc.yaml",
+    "stages.yaml": "dvc.yaml",  # under its own name, DVC would take it for a pipeline of this repository
     "my_defense.py": "my_defense.py",
     "gitignore": ".gitignore",
     "dvcignore": ".dvcignore",

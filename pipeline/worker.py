@@ -1,22 +1,17 @@
 """What a worker process does: it trains a stack of runs on one device."""
 
-import atexit
 import json
 import os
 import platform
-import shutil
 import time
-from collections.abc import Mapping
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
-from tempfile import mkdtemp
 from typing import Any
 
 import torch
 from lightning import Callback
 
-from fl_modules import plugins
 from fl_modules.algorithms.base import Simulation
 from fl_modules.algorithms.callbacks import Checkpoints, Progress
 from fl_modules.algorithms.federated import Federated
@@ -26,20 +21,18 @@ from fl_modules.algorithms.personalized import Personalized
 from fl_modules.algorithms.workbench import Workbench
 from fl_modules.engine.memory import free_gpu_bytes, reuse_freed_memory
 from fl_modules.errors import InputError
-from fl_modules.files import write_atomically
 from fl_modules.settings import Learning, parse_settings
 
-from .code import Code
 from .devices import device_name, numerics
 from .executors.task import Task
 from .planning import code_roots
+from .sources import code_of, provide
 
 _CPU_STACK = {"federated": 6, "personalized": 4, "mean_estimation": 250}
 _CPU_SMALL = 10_000  # parameters, below which starting a Trainer is a noticeable part of a run
 _CPU_BYTES = 1 << 30
 _GPU_SHARE = 0.4  # of free memory, for the runs' own state; the engine takes its share beside it
 _benches: dict[str, Workbench] = {}
-_provided: dict[str, bytes] = {}
 
 
 def stack_limit(task: Task, device: str) -> int:
@@ -61,7 +54,7 @@ def stack_limit(task: Task, device: str) -> int:
 def train_stack(task: Task, device: str) -> list[dict[str, Any]]:
     """Each run's result, with its provenance."""
     configs = [parse_settings(written) for written in task.settings]
-    code = _code(tuple(task.sources.items()), plugins.root())
+    code = code_of(task.sources)
     for config, basis in zip(configs, task.bases, strict=True):
         if (code.digest(code_roots(config)), numerics(device.split(":")[0])) != (basis["code"], basis["numerics"]):
             raise InputError("the worker's byzlab or torch is not the one that the study was planned with")
@@ -78,12 +71,6 @@ def train_stack(task: Task, device: str) -> list[dict[str, Any]]:
     provenance = {**_machine(device), **simulation.numerics, "seconds": round(seconds, 4)}
     by_run = zip(results, simulation.runs, strict=True)
     return [{**result, "provenance": provenance | run.timing()} for result, run in by_run]
-
-
-@cache
-def _code(sources: object, folder: Path) -> Code:
-    """Read once for each version of the user's files."""
-    return Code([folder])
 
 
 def _simulation(configs: list[Any], task: Task, device: str) -> Simulation[Any]:
@@ -118,31 +105,13 @@ def _bench(settings: Learning, task: Task, device: str) -> Workbench:
 
 
 def prepare(device: str, task: Task) -> None:
-    _provide(task.sources)
+    provide(task.sources)
     # A worker to a core is faster than threads within a step, and its bits do not depend on the core count.
     torch.set_num_threads(1)
     reuse_freed_memory()
     if device != "cpu":
         torch.cuda.set_device(device)
         torch.backends.cudnn.allow_tf32 = False  # fp32 means fp32
-
-
-def _provide(sources: Mapping[str, bytes]) -> None:
-    """Another machine may lack the user's files, and here they may have been edited since the plan."""
-    intact = all(Path(name).is_file() and Path(name).read_bytes() == text for name, text in sources.items())
-    plugins.use_folder(None if intact else _copy(tuple(sources.items())))
-    if any(_provided.get(name, text) != text for name, text in sources.items()):  # a cluster's workers live on
-        plugins.forget()
-    _provided.update(sources)
-
-
-@cache
-def _copy(sources: tuple[tuple[str, bytes], ...]) -> Path:
-    folder = Path(mkdtemp(prefix="byzlab-"))
-    atexit.register(shutil.rmtree, folder, ignore_errors=True)
-    for name, text in sources:
-        write_atomically(folder / name, text)
-    return folder
 
 
 @cache

@@ -18,6 +18,7 @@ _PARTS = {
     "rounds": training.whole_rounds,
     "models": training.other_models,
     "defenses": defenses.rules,
+    "population": defenses.population,
     "workers": commands.workers,
     "commands": commands.start_up,
     "scale": commands.scale,

@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from itertools import cycle
 from typing import Any
 
 import torch
@@ -63,3 +64,29 @@ def rules(bench: Bench) -> str:
             line.append(_cell(bench, line[0], rows))
     note = "Milliseconds a call with f = n/5, and in brackets how many times faster than ByzFL that is."
     return markdown(["rule", *(f"{n:,} × {d:,}" for n, d in sizes)], table, note)
+
+
+def population(bench: Bench) -> str:
+    """The rules with memory, once most of a large population has been seen. Three clients in ten attack."""
+    clients, n, size, warm = (100, 10, 100, 5) if bench.small else (10_000, 100, 20_000, 200)
+    generator = torch.Generator().manual_seed(0)
+    noise = torch.randn(10 * n + 1, size, generator=generator).to(bench.device)
+
+    def draw() -> tuple[torch.Tensor, list[int]]:
+        ids, picks = (torch.randperm(count, generator=generator)[:n] for count in (clients, 10 * n))
+        return noise[picks] + (ids < 0.3 * clients).to(noise)[:, None] * noise[-1], ids.tolist()
+
+    def player(name: str) -> Callable[[], Any]:
+        defense = make_defense(name)
+        for rows, ids in (draw() for _ in range(warm)):
+            defense.aggregate(rows, 3 * n // 10, ids)
+        ahead = cycle([draw() for _ in range(bench.repeats + 1)])
+        return lambda: defense.aggregate((round := next(ahead))[0], 3 * n // 10, round[1])
+
+    timings = bench.race({name: player(name) for name in ("ag_multikrum", "foolsgold", "collusion_graph")})
+    table = [
+        [name, f"{1000 * own.seconds:.1f}", f"{own.faster_than(timings['ag_multikrum']):.1f}×"]
+        for name, own in timings.items()
+    ]
+    note = f"{clients:,} clients, {n} in a round and {size:,} parameters, after {warm} rounds."
+    return markdown(["rule", "ms a round", "speed against ag_multikrum"], table, note)

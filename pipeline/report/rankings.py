@@ -4,13 +4,14 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from matplotlib.colors import PowerNorm
 
 from ..naming import describe
 from .plotting import MOST_PANELS, figure, styles
 from .results import Cell, groups
-from .tables import TITLES
 
 _MOST_ROWS = 40
+_TITLES = {"accuracy": "Accuracy (%)", "error": "Mean squared error"}
 
 
 def draw_heat_map(scores: dict[str, dict[str, float]], metric: str, title: str, stem: Path) -> None:
@@ -19,9 +20,9 @@ def draw_heat_map(scores: dict[str, dict[str, float]], metric: str, title: str, 
     table = pd.DataFrame([own for _, own in met], [name for name, _ in met]).replace(np.inf, np.nan)
     size = (3.2 + 0.06 * max(map(len, table.index)) + 0.25 * table.shape[1], 2.6 + 0.27 * len(table))
     with figure(stem, title, 1, size=size) as (panel,):
-        limits = (0, 100) if metric == "accuracy" else (None, None)
-        image = panel.imshow(table, "cividis" if metric == "accuracy" else "cividis_r", aspect="auto")
-        image.set_clim(*limits)
+        # Most of the colours go to the best scores, where the defenses differ by little.
+        colours, norm = ("cividis", PowerNorm(4, vmin=0)) if metric == "accuracy" else ("cividis_r", PowerNorm(0.25))
+        image = panel.imshow(table, colours, norm, aspect="auto")
         for row, (_, own) in enumerate(table.iterrows()):
             worst = own.argmax() if metric == "error" else own.argmin()
             panel.plot(worst, row, "s", markersize=16, markerfacecolor="none", markeredgecolor="#D55E00", mew=1.6)
@@ -34,7 +35,7 @@ def draw_heat_map(scores: dict[str, dict[str, float]], metric: str, title: str, 
         panel.set_yticks(range(len(table)), table.index, size=8)
         panel.set(xlabel="Attack", ylabel="Defense")
         panel.grid(False)
-        panel.figure.colorbar(image, label=TITLES[metric], pad=0.01)
+        panel.figure.colorbar(image, label=_TITLES[metric], pad=0.01)
 
 
 def draw_ranking(board: list[Cell], varying: list[str], metric: str, stem: Path) -> None:
@@ -58,5 +59,5 @@ def draw_ranking(board: list[Cell], varying: list[str], metric: str, stem: Path)
                     f"{value:.1f}", (0, bar.get_y() + 0.33), (4, -3), textcoords="offset points", bbox=box, size=8
                 )
             panel.set(
-                title=describe(cell, varying), xlabel=TITLES[metric], ylabel="Defense", ylim=(len(names) - 0.5, -0.5)
+                title=describe(cell, varying), xlabel=_TITLES[metric], ylabel="Defense", ylim=(len(names) - 0.5, -0.5)
             )

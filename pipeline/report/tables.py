@@ -59,6 +59,8 @@ def write_tables(results: Results, folder: Path) -> None:
     federated = "participation" in runs
     on = f" on {runs['dataset'].iloc[0]}" if "dataset" in runs and "dataset" not in axes else ""
     for metric, title in TITLES.items():
+        if runs["validation"].any():
+            title = title.replace("Test", "Validation").replace("test", "validation")
         if metric in runs:
             name = f"table1_{metric}" if federated and metric == "accuracy" else metric
             write_spreads(

@@ -9,9 +9,9 @@ import pytest
 from ruamel.yaml import YAML
 
 from byzlab.cli import main
+from byzlab.contest import open_study
 from byzlab.planning import Planner
 from byzlab.project import Project
-from byzlab.study import Study
 from support import ROOT, TINY, command, needs, report, write_params
 
 PAGES = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
@@ -37,11 +37,11 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
 
 
-@pytest.mark.parametrize("page", ["settings.md", "tuning.md"])
+@pytest.mark.parametrize("page", ["settings.md", "tuning.md", "leaderboard.md"])
 def test_studies_in_the_docs_are_valid(folder, page):
     ((_, _, text),) = blocks(page)
     write_params(**(studies := YAML(typ="safe").load(text)["studies"]))
-    assert all(Study(Planner(Project.open()), name).check() for name in studies)
+    assert all(open_study(Planner(Project.open()), name).check() for name in studies)
 
 
 def test_python_examples_run(folder, trained):
@@ -105,7 +105,10 @@ def test_a_new_project_from_a_git_url(folder, monkeypatch):
 
 
 def test_the_benchmark_runs(capsys):
-    assert main(["bench", "training", "rounds", "defenses", "--small", "--repeats", "1", "--device", "cpu"]) == 0
+    assert (
+        main(["bench", "training", "rounds", "defenses", "population", "--small", "--repeats", "1", "--device", "cpu"])
+        == 0
+    )
     text = capsys.readouterr().out
     assert text.count("| ByzFL |") == 3
     assert re.search(r"\| multikrum \| [\d.]+ \([\d.]+×\) \|", text)
