@@ -66,9 +66,9 @@ class Contest(Study):
             self.suite = suites[0]
             self.entrants = self._enter(self.points)
             self.entrants += self._yardsticks()
-            for seed in {seed for own in self.entrants for seed in own.seeds} & set(self.suite.seeds):
-                if self.suite.trials:
-                    raise InputError(f"seed: {seed} is also a seed of the suite's searches; give it other `seeds`")
+            shared = [seed for own in self.entrants for seed in own.seeds if seed in self.suite.seeds]
+            if shared and self.suite.trials:
+                raise InputError(f"seed: {shared[0]} is also a seed of the suite's searches; give it other `seeds`")
         self.points = [point for own in self.entrants for point in own.points(own.attacks)]
 
     def _enter(self, points: list[Point]) -> list[Entrant]:

@@ -1,5 +1,6 @@
 """Each defense's worst case over the attack suite."""
 
+from itertools import count
 from math import inf, isfinite, nan
 from pathlib import Path
 from statistics import median
@@ -32,10 +33,9 @@ def write_leaderboard(results: Results, entrants: list[Record], tables: Path, fi
     board = []
     for position, (title, rivals) in enumerate(conditions.items()):
         condition = {name: rivals[0]["row"].get(name) for name in varying}
-        scores = {name: _scores(results, own) for name, own in zip(_names(rivals), rivals, strict=True)}
-        rows = _ranked(
-            [_row(results, own, *named) for own, named in zip(rivals, scores.items(), strict=True)], results.metric
-        )
+        named = dict(zip(_names(rivals), rivals, strict=True))
+        scores = {name: _scores(results, own) for name, own in named.items()}
+        rows = _ranked([_row(results, own, name, scores[name]) for name, own in named.items()], results.metric)
         size = {name: rivals[0]["row"][name] for name in _SIZE if name in rivals[0]["row"]}
         board += [{**condition, **row, **size} for row in rows]
         if position < MOST_FIGURES:
@@ -123,28 +123,28 @@ def _warning(entrant: Record, scores: dict[str, Cell], metric: str) -> str | Non
 
 
 def _is_plain(spec: object, family: str) -> bool:
-    return isinstance(spec, dict) and spec["name"] == family and str(spec.get("label")).startswith(f"{family} ")
+    """Whether it is one of the suite's own strengths of that attack, given or searched."""
+    own = spec if isinstance(spec, dict) and "epsilon" in spec else {}
+    return own.get("label") in (f"{family} {own.get('epsilon')}", f"{family} searched")
 
 
 def _ranked(rows: list[Cell], metric: str) -> list[Cell]:
     """`ideal` comes first and has no rank. Nor has a dropped defense, whose worst case may be worse still."""
     worst = f"worst_{metric}"
-    ideal = next(row for row in rows if row["needs"] == "who attacks")
+    ideal = next((row[worst] for row in rows if row["needs"] == "who attacks"), nan)
 
     def place(row: Cell) -> tuple[bool, int, float]:
-        return (
-            row is not ideal,
-            _ORDER.index(row["status"]),
-            _badness(row[worst], metric) if isfinite(row[worst]) else inf,
-        )
+        badness = _badness(row[worst], metric) if isfinite(row[worst]) else inf
+        return row["needs"] != "who attacks", _ORDER.index(row["status"]), badness
 
+    ranks = count(1)
     return [
         {
-            "rank": rank if rank and row["status"] == "complete" else None,
+            "rank": next(ranks) if place(row)[:2] == (True, 0) else None,
             **row,
-            "behind_ideal": _badness(row[worst] - ideal[worst], metric) + 0.0,
+            "behind_ideal": _badness(row[worst], metric) - _badness(ideal, metric),
         }
-        for rank, row in enumerate(sorted(rows, key=place))
+        for row in sorted(rows, key=place)
     ]
 
 
@@ -156,18 +156,10 @@ def _write_text(board: list[Cell], varying: list[str], metric: str, stem: Path) 
     def line(row: Cell) -> list[str]:
         shares = [number(row[name]) for name in ("attackers_admitted", "honest_kept")]
         remark = {"dropped": f"dropped after {row['attacks']} attacks"}.get(row["status"], row["reason"] or "")
-        return [
-            *(show(row[name]) for name in varying),
-            *(
-                str(row["rank"] or ""),
-                row["defense"],
-                score(row, "clean"),
-                score(row, "worst"),
-                row["worst_attack"] or "",
-            ),
-            *(number(row["behind_ideal"]), *shares, number(1000 * row["defense_seconds_per_round"]), row["needs"]),
-            f"not applicable: {remark}" if row["reason"] else remark,
-        ]
+        result = [score(row, "clean"), score(row, "worst"), row["worst_attack"] or "", number(row["behind_ideal"])]
+        notes = [row["needs"], f"not applicable: {remark}" if row["reason"] else remark]
+        entrant = [*(show(row[name]) for name in varying), str(row["rank"] or ""), row["defense"]]
+        return [*entrant, *result, *shares, number(1000 * row["defense_seconds_per_round"]), *notes]
 
     header = [*varying, "rank", "defense", "no attack", "worst case", "worst attack", "behind ideal"]
     header += ["attackers admitted", "honest kept", "defense ms", "needs", "note"]

@@ -51,7 +51,9 @@ def project(reproduced, folder):
 
 
 def test_a_second_call_trains_nothing_and_a_lost_database_is_rebuilt(project, reproduced):
+    Path("reports/index.html").unlink()
     assert "byzlab stage train" not in repro()
+    assert "multikrum" in Path("reports/index.html").read_text()
     client, runs = mlflow_runs("mine")
     assert all(run.info.artifact_uri.startswith(project.as_uri()) for run in runs)
     assert all(client.list_artifacts(run.info.run_id) for run in runs)
@@ -106,6 +108,11 @@ def test_a_bad_setting_stops_dvc_before_any_training(project):
     assert "did you mean 'multikrum'" in done.stderr
     assert "Traceback" not in done.stderr
     assert len(report("mine")) == 2
+
+
+def test_this_repository_holds_one_pipeline():
+    """DVC reads a template of that name too, and then fails to compare revisions."""
+    assert not list((ROOT / "pipeline").rglob("dvc.yaml"))
 
 
 def test_make_paper_names_real_studies():
