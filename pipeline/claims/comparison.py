@@ -30,6 +30,8 @@ def draw_published(ledger: list[Cell], stem: Path) -> None:
                 rows["ours"], rows["case"], xerr=errors, fmt="o", color="#0072B2", label="ours, with interval"
             )
             panel.plot(rows["published"], rows["case"], "x", color="#D55E00", markersize=8, label="published")
+            low, high = panel.get_xlim()
+            panel.set_xlim(max(low, 0), min(high, 102))
             unit = "Variance" if cell["claim"] == "Table 3" else "Test accuracy (%)"
             panel.set(
                 title=f"{cell['claim']}, {cell['dataset']}", xlabel=unit, ylabel="Cell", ylim=(len(rows) - 0.5, -0.5)

@@ -93,6 +93,7 @@ def _ledger(title: str, file: Path) -> Record:
     rows = read_csv(file, str).fillna("")
     claims = [
         {"name": name, "kind": kind, "counts": own["verdict"].value_counts().to_dict(), "rows": own.to_dict("records")}
-        for (name, kind), own in rows.groupby(["claim", "kind"], sort=False)
+        for name, both in rows.groupby("claim", sort=False)
+        for kind, own in both.groupby("kind")
     ]
     return {"title": title, "path": f"{file.parent.name}/{file.name}", "claims": claims}
