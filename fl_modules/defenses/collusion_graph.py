@@ -18,6 +18,7 @@ from .coalitions import Sides, best_split, is_clear, lasting_groups, margin, sta
 from .registry import DEFENSES
 
 _LENGTH_ROUNDS = 3
+_LONGEST = 1e6  # typical lengths; with no clipping, a longer row could overflow a signature
 _SKETCH = 1024  # coordinates of a signature
 _NEWEST_SHARE = 0.2  # the least that a visit counts in a signature
 _COMPARED, _FEWEST_COMPARED = 150, 8  # clients
@@ -49,8 +50,9 @@ class CollusionGraph(Mixer):
     def mix(self, rows: Tensor, context: Context) -> Mixing:
         ids, lengths = context.ids, norms(rows)
         typical = self._typical_length(lengths)
-        factors = clipping_factors(lengths, (self.radius or inf) * typical)
-        residuals = rows * (factors / typical).to(rows)[:, None]
+        radius = self.radius or inf
+        factors, bounded = (clipping_factors(lengths, limit * typical) for limit in (radius, min(radius, _LONGEST)))
+        residuals = rows * (bounded / typical).to(rows)[:, None]
         residuals -= mean(residuals)
 
         signatures, surprises = self._signatures(residuals, context)

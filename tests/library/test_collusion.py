@@ -66,6 +66,13 @@ def test_the_first_round_is_defended():
     assert first(8).norm() < 1.25 * rows.norm(dim=1).max()
 
 
+@pytest.mark.parametrize("radius", [None, 1e30, 1.25])
+def test_zero_rows_beside_huge_ones_overflow_nothing(radius):
+    defense = make_defense("collusion_graph", radius=radius)
+    for rows, ids in rounds(3, clients=10):
+        assert defense.aggregate(rows * 1e15 * (ids > 3)[:, None], clients=ids).isfinite().all()
+
+
 def test_ids_are_only_names_and_f_is_not_used():
     plain, renamed = make_defense("collusion_graph"), make_defense("collusion_graph")
     for rows, ids in rounds(25, bias=1):
