@@ -21,7 +21,7 @@ from .results import Cell, groups, without
 
 MOST_FIGURES = 24
 MOST_PANELS = 16
-# Okabe and Ito's colours for the paper's defenses, and Paul Tol's muted ones for the rest.
+# Okabe and Ito's colours for the paper's defenses and ours, and Paul Tol's muted ones for the rest.
 _FIXED = {
     "none": "#000000",
     "ideal": "#999999",
@@ -32,6 +32,11 @@ _FIXED = {
     "krum": "#CC79A7",
     "ag_krum": "#661100",
     "collusion_graph": "#009E73",
+    "fltrust": "#332288",
+    "sign_vote": "#CC6677",
+    "clipping": "#DDCC77",
+    "centered_clipping": "#882255",
+    "clipping+ag_auror": "#88CCEE",
 }
 _OTHERS = ("#332288", "#117733", "#882255", "#44AA99", "#999933", "#CC6677", "#AA4499", "#DDCC77")
 _DASHES = ("-", "--", "-.", ":")
@@ -53,7 +58,8 @@ def styles(axis: str | None, values: Sequence[Any]) -> dict[Any, dict[str, Any]]
         scale = matplotlib.colormaps["viridis"]
         return {v: {"color": scale(0.85 * rank / max(1, len(values) - 1))} for rank, v in enumerate(sorted(values))}
     if axis == "defense":
-        colours = [_FIXED.get(v) or _OTHERS[zlib.crc32(v.encode()) % len(_OTHERS)] for v in values]
+        rules = [re.sub(r"\(.*?\)|, .*", "", value) for value in values]  # without options and pairings
+        colours = [_FIXED.get(rule) or _OTHERS[zlib.crc32(rule.encode()) % len(_OTHERS)] for rule in rules]
     else:
         colours = [_OTHERS[rank % len(_OTHERS)] for rank in range(len(values))]
     return {

@@ -11,6 +11,7 @@ from .plotting import MOST_PANELS, figure, styles
 from .results import Cell, groups
 
 _MOST_ROWS = 40
+_SCALE = ("model", "samples", "local_epochs", "rounds")
 _TITLES = {"accuracy": "Accuracy (%)", "error": "Mean squared error"}
 
 
@@ -44,13 +45,12 @@ def draw_ranking(board: list[Cell], varying: list[str], metric: str, stem: Path)
     conditions = list(groups(complete, varying))[:MOST_PANELS]
     columns, tallest = min(2, len(conditions)), max(len(rows) for _, rows in conditions)
     size = (6.4 * columns, 0.8 + (1 + 0.26 * tallest) * -(-len(conditions) // columns))
-    title = (
-        f"Worst case over the attack suite ({describe(board[0], [n for n in ('model', 'rounds') if n not in varying])})"
-    )
+    scale = [name for name in _SCALE if name not in varying and board[0].get(name)]
+    title = f"Worst case over the attack suite ({describe(board[0], scale)})"
     with figure(stem, title.removesuffix(" ()"), len(conditions), columns, size) as panels:
         for panel, (cell, rows) in zip(panels, conditions, strict=True):
             names, worst = rows["defense"].tolist(), rows[f"worst_{metric}"]
-            colours = [styles("defense", [name.split(", ")[0]]).popitem()[1]["color"] for name in names]
+            colours = [styles("defense", [name])[name]["color"] for name in names]
             bars = panel.barh(names, worst, 0.65, xerr=rows["worst_std"].fillna(0), color=colours, ecolor="#555555")
             panel.plot(rows[f"clean_{metric}"], names, "|", color="black", markersize=12, label="with no attack")
             for bar, value in zip(bars, worst, strict=True):

@@ -46,7 +46,7 @@ def test_studies_in_the_docs_are_valid(folder, page):
 
 def test_python_examples_run(folder, trained):
     names = {}
-    for language, _, text in blocks("own-code.md"):
+    for language, _, text in blocks("own-code.md") + blocks("collusion-graph.md"):
         if language == "python":
             exec(text, names)
     assert (len(names["runs"]), names["step"].shape) == (2, (100,))
