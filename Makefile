@@ -43,7 +43,7 @@ ui: $(READY)
 
 $(READY): pyproject.toml constraints.txt
 	test -x .venv/bin/pip || $(PYTHON) -m venv .venv
-	.venv/bin/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	.venv/bin/pip install --quiet $(PIP_FLAGS) --constraint constraints.txt --editable '.[dev]'
 	grep -q MLFLOW_DISABLE_TELEMETRY .venv/bin/activate || echo 'export $(QUIET)' >> .venv/bin/activate
 	touch $@
 

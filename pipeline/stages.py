@@ -174,9 +174,9 @@ def _open(project: Project, name: str) -> "Study":
 
 
 def read_searches(project: Project, name: str) -> "Outcomes":
-    return next(read_lines(project.searches(name)))
+    """A study with a fixed grid needs no `tune` stage."""
+    return next(read_lines(project.searches(name))) if is_adaptive(project.study(name)) else {}
 
 
 def planned_runs(project: Project, name: str) -> list["Planned"]:
-    study = _open(project, name)
-    return study.runs(read_searches(project, name) if study.is_adaptive else {})
+    return _open(project, name).runs(read_searches(project, name))

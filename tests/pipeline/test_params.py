@@ -3,6 +3,7 @@
 import pytest
 
 from byzlab.cli import main
+from byzlab.contest import open_study
 from byzlab.grid import expand
 from byzlab.planning import Planner
 from byzlab.project import Project
@@ -122,7 +123,7 @@ def test_the_shipped_studies_are_valid_and_have_the_papers_sizes(monkeypatch):
     monkeypatch.chdir(ROOT)
     project = Project.open(substitute={"cifar10": "cifar10_jpeg"})
     planner = Planner(project)
-    studies = {name: list(map(planner.settings, Study(planner, name).drafts)) for name in project.params.studies}
+    studies = {name: list(map(planner.settings, open_study(planner, name).drafts)) for name in project.params.studies}
     assert [len(expand(project, name)) for name in ("quick", "ag", "ag_rates", "phishing")] == [108, 450, 60, 1080]
     assert {(s.dataset.label, s.rounds) for s in studies["ag"]} == {
         ("mnist", 100),

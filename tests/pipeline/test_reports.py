@@ -35,7 +35,9 @@ def test_tables_agree_with_the_runs(folder, trained):
 
     variance = report("mine", "variance/table3_variance.csv")
     np.testing.assert_allclose(variance["mean"][1::2], cells["variance_multi_round"].mean())
-    assert {file.name for file in Path("reports/mine/figures").iterdir()} == {"accuracy.png", "accuracy.pdf"}
+    stems = ("accuracy", "left_out_participation_0.25", "left_out_participation_0.5")
+    drawn = {file.name for file in Path("reports/mine/figures").iterdir()}
+    assert drawn == {f"{stem}.{kind}" for stem in stems for kind in ("png", "pdf")}
     assert len(json.loads(Path("reports/mine/metrics.json").read_text())) == 4
 
     saved = np.load("results/mine/partitions.npz")

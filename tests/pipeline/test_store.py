@@ -74,7 +74,7 @@ def test_the_sample_store_of_format_1_opens_whole(tmp_path):
         record.update(row=row, name=record["key"], guaranteed=True)
         assert run_entry(record).metrics
     write_lines(tmp_path / "runs.jsonl", records)
-    write_study(tmp_path / "runs.jsonl", tmp_path)
+    write_study(tmp_path / "runs.jsonl", [], tmp_path)
     assert len((tmp_path / "runs.csv").read_text().splitlines()) == 1 + 3
 
 
