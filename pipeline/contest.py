@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from fl_modules.errors import InputError
 
 from .grid import Point, expand, is_suite
-from .naming import PAIRINGS, standings_key
+from .naming import PAIRINGS, standings_key, without_pairings
 from .planning import Planned, Planner, as_row, digest, distinct
 from .rehearsal import Rehearsal
 from .searches import with_values
@@ -44,7 +44,7 @@ class Entrant:
 
     @property
     def condition(self) -> str:
-        return json.dumps({k: v for k, v in self.row.items() if k.split(".")[0] not in PAIRINGS}, sort_keys=True)
+        return json.dumps(without_pairings(self.row), sort_keys=True)
 
     @property
     def is_ideal(self) -> bool:
@@ -75,10 +75,10 @@ class Contest(Study):
         entrants: dict[str, Entrant] = {}
         for point in points:
             bare = with_values(point, {"attack": "none", "seed": 0})
-            settings = self.planner.parse(self._fill(bare, self._stand_in))
-            rules = tuple(part.name for part in settings.defense.walk())
             name = json.dumps(bare.written, sort_keys=True)
             if name not in entrants:
+                settings = self.planner.parse(self._fill(bare, self._stand_in))
+                rules = tuple(part.name for part in settings.defense.walk())
                 entrants[name] = Entrant(
                     bare, row=as_row(settings), rules=rules, obstacle=Rehearsal.of(settings).obstacle()
                 )

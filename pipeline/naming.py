@@ -10,6 +10,10 @@ PAIRINGS = ("defense", "f", "client_momentum", "server_samples")
 """On a leaderboard, the settings that belong to an entrant and not to the condition that all of them meet."""
 
 
+def without_pairings(row: Row) -> dict[str, Any]:
+    return {name: value for name, value in row.items() if name.split(".")[0] not in PAIRINGS}
+
+
 def standings_key(study: str) -> str:
     """Where a suite's entrants are among the outcomes of searches. No study's name holds a slash."""
     return f"{study}/suite"

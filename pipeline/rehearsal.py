@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
-from fl_modules.algorithms.exchange import assumed_attackers, make_exchange
+from fl_modules.algorithms.exchange import assumed_attackers
 from fl_modules.data.participation import in_a_round
 from fl_modules.defenses import make_defense
 from fl_modules.errors import InputError, NotApplicableError
@@ -41,7 +41,7 @@ class Rehearsal:
         except InputError as error:
             raise InputError(f"attack: {error}") from None
         try:
-            defense = make_exchange(self.settings).defense
+            defense = make_defense(self.settings.defense)
         except InputError as error:
             raise InputError(f"defense: {error}") from None
         if not self.is_users and (reason := self.obstacle()):

@@ -7,7 +7,7 @@ from statistics import median
 
 import pandas as pd
 
-from ..naming import PAIRINGS, axes, describe, show
+from ..naming import PAIRINGS, axes, describe, show, without_pairings
 from ..project import say
 from ..store import Record
 from .formats import markdown_text, write_csv, write_text_tables
@@ -24,7 +24,7 @@ _ORDER = ("complete", "dropped", "not applicable")
 
 def write_leaderboard(results: Results, entrants: list[Record], tables: Path, figures: Path) -> list[Cell]:
     entrants = [own for own in entrants if own["row"]["algorithm"] == results.runs["algorithm"].iloc[0]]
-    shared = [{k: v for k, v in own["row"].items() if k.split(".")[0] not in PAIRINGS} for own in entrants]
+    shared = [without_pairings(own["row"]) for own in entrants]
     varying = list(dict.fromkeys([name for name in ("dataset", "partition") if name in shared[0]] + axes(shared)))
     conditions: dict[str, list[Record]] = {}
     for own in entrants:
