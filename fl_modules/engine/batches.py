@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..transfers import upload
 from .noise import hashes
 
 
@@ -57,7 +58,7 @@ def pad(examples: list[np.ndarray], width: int, device: torch.device) -> tuple[T
     """Index lists as one table `[K, width]`, and a mask of its real entries."""
     table = np.stack([np.resize(indices, width) for indices in examples])
     real = np.arange(width) < np.array([len(indices) for indices in examples])[:, None]
-    return torch.from_numpy(table).to(device), torch.from_numpy(real).to(device)
+    return upload(table, device), upload(real, device)
 
 
 def minibatches(

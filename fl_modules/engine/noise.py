@@ -15,8 +15,8 @@ _CHANNEL_DROPOUTS = ("dropout1d", "dropout2d", "dropout3d")
 
 def hashes(keys: Tensor, stream: int, count: int) -> Tensor:
     """Uniform 64-bit integers `[*keys.shape, count]`. A larger count extends the same sequence."""
-    counters = torch.arange(stream << 32, (stream << 32) + count, device=keys.device)
-    z = (keys[..., None] * _MIX_2 + counters) * _STEP
+    # The stream joins the 64-bit keys: in the counters it would overflow the 32-bit indices of compiled GPU code.
+    z = (keys[..., None] * _MIX_2 + (stream << 32) + torch.arange(count, device=keys.device)) * _STEP
     z = (z ^ (z >> 30)) * _MIX_1
     return (z ^ (z >> 27)) * _MIX_2
 

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..transfers import upload
 from .batches import Batch, Examples, minibatches
 from .network import Network
 
@@ -36,7 +37,7 @@ class Job:
     def batches(self, data: Examples, others: Sequence["Job"] = (), width: int = 0) -> Iterator[Batch]:
         """The minibatches of this job, stacked with those of others that share its recipe and poison."""
         jobs, recipe = [self, *others], self.recipe
-        keys = torch.tensor([job.key for job in jobs], device=data.labels.device)
+        keys = upload(torch.tensor([job.key for job in jobs]), data.labels.device)
         examples = [job.examples for job in jobs]
         width = width or len(self.examples)
         for batch in minibatches(data, examples, keys, recipe.epochs, recipe.batch_size, width):
@@ -53,8 +54,7 @@ def train(network: Network, data: Examples, jobs: Sequence[Job]) -> Tensor:
     def fill(positions: list[int], width: int, chunk: slice) -> None:
         own = positions[chunk]
         results = _train_stack(network, data, [jobs[position] for position in own], width)
-        for part, result in zip(network.split(updates).values(), results, strict=True):
-            part[own if len(own) > 1 else slice(own[0], own[0] + 1)] = result
+        updates.index_copy_(0, upload(torch.tensor(own), updates.device), network.join(results))
 
     for (recipe, _, width), positions in alike.items():
         network.in_chunks(len(positions), partial(fill, positions, width), min(width, recipe.batch_size))
