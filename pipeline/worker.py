@@ -111,7 +111,6 @@ def prepare(device: str, task: Task) -> None:
     reuse_freed_memory()
     if device != "cpu":
         torch.cuda.set_device(device)
-        torch.backends.cudnn.allow_tf32 = False  # fp32 means fp32
 
 
 @cache

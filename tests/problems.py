@@ -1,12 +1,14 @@
 """Modules and jobs on which the engine's paths are compared with the oracle."""
 
+from unittest.mock import patch
+
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import nn
 
-from fl_modules.engine import Examples, Job, Recipe
-from fl_modules.engine.network import flatten_weights
+from fl_modules.engine import Examples, Job, Recipe, make_network
+from fl_modules.engine.paths import flatten_weights
 from fl_modules.engine.reference import train_one
 from fl_modules.models import MODELS, make_model
 
@@ -45,6 +47,12 @@ class Noisy(nn.Linear):
         return super().forward(x + torch.randn(x.shape, device=x.device))
 
 
+def wide():
+    """The most outputs that our Triton kernels take, from more inputs than they take at once."""
+    layers = [nn.Conv2d(2, 40, 3), nn.MaxPool2d(2), nn.Conv2d(40, 128, 3), nn.MaxPool2d(2)]
+    return nn.Sequential(*layers, nn.Flatten(), nn.Linear(128, 10))
+
+
 def named(name, shape, classes=10):
     return lambda: make_model(MODELS.resolve(name), shape, classes), shape
 
@@ -56,6 +64,8 @@ MODULES = {
     "mlp": named("mlp", (1, 8, 8)),
     "logistic": named("logistic", (9,), 2),
     "functional": (Functional, (2, 15, 14)),
+    "poster": named("cnn_poster", (1, 28, 28)),
+    "wide": (wide, (2, 12, 12)),
     "residual": (Residual, (2, 6, 6)),
     "noisy": (lambda: Noisy(9, 10), (9,)),
 }
@@ -73,6 +83,12 @@ def problem(name, dtype=torch.float64, sizes=(19, 19, 16, 3), recipe=RECIPE, dev
         for key, size in enumerate(sizes)
     ]
     return module, data, jobs
+
+
+def compiled_network(module, sample, precision="fp32", path="lowered"):
+    """Under `torch.compile`, which the engine itself uses only on a GPU."""
+    with patch.object(torch.Tensor, "is_cuda", True):
+        return make_network(module, sample, precision, path)
 
 
 def oracle(module, data, jobs):

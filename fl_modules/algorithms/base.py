@@ -67,7 +67,12 @@ class Simulation(LightningModule, ABC, Generic[R]):
         super().__init__()
         self.automatic_optimization = False
         self.runs = list(runs)
-        self.numerics = {"path": network.path, "precision": network.precision} if network else {}
+        self.network = network
+
+    @property
+    def numerics(self) -> dict[str, str]:
+        """To be read after training, since a path that does not compile gives way to another."""
+        return {"path": self.network.path, "precision": self.network.precision} if self.network else {}
 
     @abstractmethod
     def play_round(self, runs: list[R]) -> list[Metrics]: ...

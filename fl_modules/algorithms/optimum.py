@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import nn
 
-from ..engine import Network
-from ..engine.batches import Batch
+from ..engine import make_network
+from ..engine.batches import Batch, Inputs
 from ..engine.gradients import pair_gradients
 
 
@@ -15,8 +15,9 @@ def least_objective(module: nn.Module, honest: Batch, lambda_: float, weight_dec
     """The mean over honest clients i of min (1 − λ) Lᵢ + λ × the honest mean loss, by L-BFGS in float64."""
     from scipy.optimize import minimize
 
-    batch = replace(honest, inputs=honest.inputs.double(), shares=honest.shares.double())
-    network, count = Network(module.double(), batch.inputs[0], path="fused"), len(batch)
+    inputs = honest.inputs.gathered().double()
+    batch = replace(honest, inputs=Inputs.of(inputs), shares=honest.shares.double())
+    network, count = make_network(module.double(), inputs[0], path="uncompiled"), len(batch)
     mix = (1 - lambda_) * torch.eye(count, dtype=torch.float64, device=network.device) + lambda_ / count
 
     def summed(flat: np.ndarray) -> tuple[float, np.ndarray]:

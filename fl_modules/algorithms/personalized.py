@@ -12,7 +12,7 @@ from .. import settings
 from ..context import Component, Context
 from ..data.participation import honest_clients
 from ..data.partitions import group_by_class, matching_sample
-from ..engine.batches import Batch, Examples, whole_batches
+from ..engine.batches import Batch, Examples, Inputs, whole_batches
 from ..engine.gradients import own_gradients, pair_gradients
 from ..engine.noise import hashes
 from ..geometry import all_finite
@@ -93,10 +93,10 @@ class PersonalizedRun(Run):
             return self._rekeyed(self.honest_batch)
         batch = self.everyone
         if (poison := attack.poison(self.round, self.bench.classes)) and not self.honest.all():
-            inputs, labels, bad = batch.inputs.clone(), batch.labels.clone(), ~self.honest
+            inputs, labels, bad = batch.inputs.gathered(), batch.labels.clone(), ~self.honest
             poisoned = batch[bad].poisoned(poison)
-            inputs[bad], labels[bad] = poisoned.inputs, poisoned.labels
-            batch = replace(batch, inputs=inputs, labels=labels)
+            inputs[bad], labels[bad] = poisoned.inputs.gathered(), poisoned.labels
+            batch = replace(batch, inputs=Inputs.of(inputs), labels=labels)
         return self._rekeyed(batch)
 
     def _rekeyed(self, batch: Batch) -> Batch:

@@ -7,8 +7,8 @@ from torch import Tensor, nn
 
 from ..data import Dataset
 from ..data.partitions import Division, Split
-from ..engine import Examples, Network
-from ..engine.network import Precision, flatten_weights
+from ..engine import Examples, make_network
+from ..engine.paths import Precision, flatten_weights
 from ..models import make_model
 from ..seeds import derive
 from ..settings import Learning
@@ -41,7 +41,7 @@ class Workbench:
         self.classes = len(data.classes)
         self.train = Examples(data.inputs, data.labels, device)
         precision = resolve_precision(settings.precision, device)
-        self.network = Network(
+        self.network = make_network(
             self.module(), self.train.inputs[:3], precision, None if settings.engine == "auto" else settings.engine
         )
 

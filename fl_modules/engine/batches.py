@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,13 +12,42 @@ from ..transfers import upload
 from .noise import hashes
 
 
+@dataclass(frozen=True)
+class Inputs:
+    """K batches of B inputs, as rows of a table. The CPU's kernels read them there, and so need no copy."""
+
+    rows: Tensor
+    """`[N, ...]`, contiguous, with an image's channels last."""
+    index: Tensor
+    """`[K, B]`."""
+
+    @classmethod
+    def of(cls, inputs: Tensor) -> "Inputs":
+        """From `[K, B, ...]`, laid out as a module takes them."""
+        index = torch.arange(inputs.shape[:2].numel(), device=inputs.device).view(inputs.shape[:2])
+        return cls(_as_rows(inputs.flatten(0, 1)), index)
+
+    def __getitem__(self, part: Any) -> "Inputs":
+        return Inputs(self.rows, self.index[part])
+
+    def gathered(self) -> Tensor:
+        """A copy `[K, B, ...]`, with images as `[C, H, W]`."""
+        return _as_inputs(self.rows.index_select(0, self.index.flatten())).unflatten(0, self.index.shape)
+
+
+def _as_rows(inputs: Tensor) -> Tensor:
+    return (inputs.movedim(1, -1) if inputs.dim() == 4 else inputs).contiguous()
+
+
+def _as_inputs(rows: Tensor) -> Tensor:
+    return rows.movedim(-1, 1) if rows.dim() == 4 else rows
+
+
 class Examples:
     """Inputs `[N, ...]` and labels `[N]`. Images are `[N, C, H, W]`, stored with channels last."""
 
     def __init__(self, inputs: Tensor | np.ndarray, labels: Tensor | np.ndarray, device: str = "cpu") -> None:
-        inputs = torch.as_tensor(inputs)
-        self._images = inputs.dim() == 4
-        self._rows = (inputs.movedim(1, -1) if self._images else inputs).contiguous().to(device)
+        self._rows = _as_rows(torch.as_tensor(inputs)).to(device)
         self.labels = torch.as_tensor(labels).to(device)
 
     def __len__(self) -> int:
@@ -25,18 +55,21 @@ class Examples:
 
     @property
     def inputs(self) -> Tensor:
-        return self._rows.movedim(-1, 1) if self._images else self._rows
+        return _as_inputs(self._rows)
+
+    def pick(self, index: Tensor) -> tuple[Inputs, Tensor]:
+        return Inputs(self._rows, index), self.labels.index_select(0, index.flatten()).view(index.shape)
 
     def gather(self, index: Tensor) -> tuple[Tensor, Tensor]:
-        rows = self._rows.index_select(0, index.flatten()).unflatten(0, index.shape)
-        return rows.movedim(-1, -3) if self._images else rows, self.labels[index]
+        inputs, labels = self.pick(index)
+        return inputs.gathered(), labels
 
 
 @dataclass(frozen=True)
 class Batch:
     """One minibatch for each of K jobs."""
 
-    inputs: Tensor
+    inputs: Inputs
     labels: Tensor
     shares: Tensor
     """Each example's weight in its job's loss `[K, B]`: 1 / size, and 0 for padding."""
@@ -50,8 +83,8 @@ class Batch:
         return Batch(self.inputs[jobs], self.labels[jobs], self.shares[jobs], self.keys[jobs])
 
     def poisoned(self, poison: Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]) -> "Batch":
-        inputs, labels = zip(*map(poison, self.inputs, self.labels), strict=True)
-        return replace(self, inputs=torch.stack(inputs), labels=torch.stack(labels))
+        inputs, labels = zip(*map(poison, self.inputs.gathered(), self.labels), strict=True)
+        return replace(self, inputs=Inputs.of(torch.stack(inputs)), labels=torch.stack(labels))
 
 
 def pad(examples: list[np.ndarray], width: int, device: torch.device) -> tuple[Tensor, Tensor]:
@@ -72,10 +105,10 @@ def minibatches(
     step_keys = hashes(epoch_keys, 1, len(shares)).mT.contiguous()
     for order, steps in zip(orders, step_keys, strict=True):
         for index, share, key in zip(table.gather(1, order).split(size, 1), shares, steps, strict=True):
-            yield Batch(*data.gather(index), share, key)
+            yield Batch(*data.pick(index), share, key)
 
 
 def whole_batches(data: Examples, examples: list[np.ndarray], keys: Tensor) -> Batch:
     """Each job's examples as a single batch, padded to the longest."""
     table, real = pad(examples, max(map(len, examples)), keys.device)
-    return Batch(*data.gather(table), real.to(data.inputs.dtype) / real.sum(1, keepdim=True), keys)
+    return Batch(*data.pick(table), real.to(data.inputs.dtype) / real.sum(1, keepdim=True), keys)

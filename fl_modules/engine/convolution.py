@@ -1,8 +1,5 @@
 """Convolution and 2×2 max pooling for stacked images `[K, B, H, W, C]`, a kernel for each of the K."""
 
-from collections.abc import Callable
-from functools import partial
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -10,19 +7,11 @@ from torch import Tensor
 _SHIFTS = (slice(1, None), slice(None, -1))
 
 
-def convolve(x: Tensor, kernels: Tensor, stride: int, lowered: bool) -> Tensor:
-    """`lowered` makes it one batched matrix product, which suits a GPU. A CPU prefers oneDNN's kernels."""
-    if lowered:
-        patches = _patches(x, kernels.shape[3], kernels.shape[4], stride)
-        product = patches.flatten(1, 3) @ kernels.permute(0, 3, 4, 2, 1).flatten(1, 3)
-        return product.unflatten(1, patches.shape[1:4])
-    return each_model(partial(_convolve_one, stride=stride), x, kernels)
-
-
-def each_model(function: Callable[..., Tensor], *stacked: Tensor) -> Tensor:
-    if len(stacked[0]) == 1:  # views alone: indexing and stacking would copy the activations and their gradients
-        return function(*(tensor.squeeze(0) for tensor in stacked)).unsqueeze(0)
-    return torch.stack([function(*own) for own in zip(*stacked, strict=True)])
+def convolve(x: Tensor, kernels: Tensor, stride: int = 1) -> Tensor:
+    """As one batched matrix product of copied patches."""
+    patches = _patches(x, kernels.shape[3], kernels.shape[4], stride)
+    product = patches.flatten(1, 3) @ kernels.permute(0, 3, 4, 2, 1).flatten(1, 3)
+    return product.unflatten(1, patches.shape[1:4])
 
 
 def _window_kernels(kernels: Tensor) -> Tensor:
@@ -37,7 +26,7 @@ def _window_kernels(kernels: Tensor) -> Tensor:
 
 
 def convolve_and_pool(x: Tensor, kernels: Tensor) -> Tensor:
-    windows = convolve(x, _window_kernels(kernels), 2, lowered=True)
+    windows = convolve(x, _window_kernels(kernels), stride=2)
     return _larger(_larger(windows.unflatten(-1, (2, -1))).unflatten(-1, (2, -1)))
 
 
@@ -47,11 +36,6 @@ def pool(x: Tensor) -> Tensor:
         x = x[:, :, : 2 * height, : 2 * width]
     columns = _larger(x.unflatten(3, (width, 2)))
     return _larger(columns.flatten(3).unflatten(2, (height, 2))).unflatten(3, (width, -1))
-
-
-def _convolve_one(x: Tensor, kernel: Tensor, stride: int) -> Tensor:
-    kernel = kernel.to(memory_format=torch.channels_last)
-    return F.conv2d(x.permute(0, 3, 1, 2), kernel, stride=stride).permute(0, 2, 3, 1)
 
 
 def _patches(x: Tensor, height: int, width: int, stride: int) -> Tensor:

@@ -9,13 +9,13 @@ from .network import Network
 
 def own_gradients(network: Network, weights: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
     """Model k on batch k: losses `[K]` and gradients `[K, d]`."""
+    losses, gradients = weights.new_empty(len(weights)), torch.empty_like(weights)
 
-    def work(chunk: slice) -> tuple[Tensor, Tensor]:
-        losses, gradients = network.gradients(network.split(weights[chunk]), batch[chunk])
-        return losses, network.join(gradients)
+    def work(chunk: slice) -> None:
+        losses[chunk], gradients[chunk] = network.gradients(weights[chunk], batch[chunk])
 
-    losses, gradients = zip(*network.in_chunks(len(batch), work, batch.labels.shape[1]), strict=True)
-    return torch.cat(losses), torch.cat(gradients)
+    network.in_chunks(len(batch), work, batch.labels.shape[1])
+    return losses, gradients
 
 
 def pair_gradients(network: Network, weights: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
@@ -28,9 +28,9 @@ def pair_gradients(network: Network, weights: Tensor, batch: Batch) -> tuple[Ten
 
     def work(chunk: slice) -> None:
         part = batch[chunk]
-        loss, gradient = network.gradients(network.split(weights.repeat(len(part), 1)), part)
+        loss, gradient = network.gradients(weights.expand(len(part), -1, -1).flatten(0, 1), part)
         losses[:, chunk] = loss.view(-1, models).T
-        gradients[:, chunk] = network.join(gradient).unflatten(0, (-1, models)).transpose(0, 1)
+        gradients[:, chunk] = gradient.unflatten(0, (-1, models)).transpose(0, 1)
 
     network.in_chunks(len(batch), work, batch.labels.shape[1], models)
     return losses, gradients

@@ -2,24 +2,17 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
-from typing import Literal
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from .convolution import convolve, convolve_and_pool, each_model, pool
+from .convolution import convolve, convolve_and_pool, pool
 from .noise import dropout_mask
 
 Parameters = dict[str, Tensor]
-Backend = Literal["cpu", "lowered", "triton"]
-"""Our CPU kernels, one batched product of copied patches, or our Triton kernels."""
 Layer = Callable[[Tensor, Parameters, Tensor], Tensor]
 """Takes the activations, the stacked parameters and the step's keys."""
-
-
-_TRITON_CHANNELS = 128  # more would not fit a tile into shared memory
 
 
 def per_model(x: Tensor, models: int) -> Tensor:
@@ -32,37 +25,24 @@ class Convolution:
     weight: str
     bias: str | None
     padding: tuple[int, int]
-    backend: Backend
     pooled: bool = False
+    triton: bool = False
+    """Whether our Triton kernel convolves and pools."""
 
     def __call__(self, x: Tensor, parameters: Parameters, keys: Tensor) -> Tensor:
         kernels = parameters[self.weight]
         x = per_model(x, len(kernels))
         if any(self.padding):
             x = F.pad(x, (0, 0, self.padding[1], self.padding[1], self.padding[0], self.padding[0]))
-        lowered = self.backend != "cpu"
-        if self.pooled and (fused := self._fused(x, kernels)):
-            return fused(x, kernels, parameters[self.bias] if self.bias else kernels.new_zeros(kernels.shape[:2]))
-        if self.pooled and lowered:
-            x = convolve_and_pool(x, kernels)
-        else:
-            x = convolve(x, kernels, 1, lowered)
-            x = pool(x) if self.pooled else x
+        if self.triton:
+            biases = parameters[self.bias] if self.bias else kernels.new_zeros(kernels.shape[:2])
+            return torch.ops.byzlab.convolve_and_pool(x, kernels, biases)[0]
+        x = convolve_and_pool(x, kernels) if self.pooled else convolve(x, kernels)
         if self.bias is None:
             return x
         # After pooling there is a quarter as much to add to, and whole image rows vectorise well.
         row = parameters[self.bias].repeat(1, x.shape[3])
         return (x.flatten(3) + row[:, None, None]).view(x.shape)
-
-    def _fused(self, x: Tensor, kernels: Tensor) -> Callable[..., Tensor] | None:
-        """Our kernel for this shape and type, if there is one. Numba is imported only if needed."""
-        if self.backend == "cpu" and x.dtype != torch.bfloat16:
-            from .cpu_kernels import ConvolveAndPool
-
-            return partial(each_model, ConvolveAndPool.apply)
-        if self.backend == "triton" and x.dtype != torch.float64 and max(kernels.shape[1:3]) <= _TRITON_CHANNELS:
-            return lambda *inputs: torch.ops.byzlab.convolve_and_pool(*inputs)[0]
-        return None
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,11 @@
 """A module's losses, gradients and scores for many weight vectors at once."""
 
-from collections.abc import Callable, Sequence
+import warnings
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from copy import deepcopy
 from math import ceil
-from typing import Literal, TypeVar
+from typing import TypeVar
 
 import torch
 import torch.nn.functional as F
@@ -11,19 +13,24 @@ from torch import Tensor, nn
 
 from ..errors import InputError
 from . import paths
-from .batches import Batch
-from .compiling import compiled
-from .layers import Parameters, per_model
+from .batches import Batch, Inputs
+from .gpu.compiling import is_compile_failure, out_of_memory_behind
+from .layers import per_model
 from .memory import free_gpu_bytes
+from .paths import Path, Precision
 from .tracing import activations
 
-Path = Literal["fused", "lowered", "triton", "graphed", "vmap", "loop"]
-Precision = Literal["fp32", "bf16"]
 T = TypeVar("T")
 
 _CPU_BYTES = 32 << 20  # a stack that spills out of the cache is slower than a smaller one
 _GPU_SHARE = 0.4  # of the memory that is free; the runs' own memory grows beside it
+_REGROWTH = 1.05  # of the budget, after each call that did not run out of memory
 _MOST_MODELS = 4096
+_COMPILED = ("lowered", "triton", "graphed")
+
+
+class UnsuitedPathError(InputError):
+    """The path cannot run this module."""
 
 
 def example_losses(logits: Tensor, labels: Tensor) -> Tensor:
@@ -36,8 +43,11 @@ def _two_or_more(logits: Tensor) -> Tensor:
     return F.pad(logits, (0, 0, 1, 0)) if logits.shape[1] == 1 else logits
 
 
-def flatten_weights(module: nn.Module) -> Tensor:
-    return torch.cat([p.detach().flatten() for p in module.parameters() if p.requires_grad])
+def exact_cudnn(device: torch.device) -> AbstractContextManager[None]:
+    """By default cuDNN rounds fp32 to TF32, and may add in another order each time."""
+    if device.type == "cpu":
+        return nullcontext()
+    return torch.backends.cudnn.flags(enabled=True, benchmark=False, deterministic=True, allow_tf32=False)
 
 
 class Network:
@@ -46,56 +56,46 @@ class Network:
     BatchNorm always uses the statistics of the batch at hand, so there are none to upload or to poison.
     """
 
-    def __init__(
-        self, module: nn.Module, sample: Tensor, precision: Precision = "fp32", path: Path | None = None
-    ) -> None:
-        """`sample` is a few real inputs, on the device. The fastest path is chosen unless one is named."""
+    def __init__(self, module: nn.Module, sample: Tensor, precision: Precision, path: Path) -> None:
+        """`sample` is a few real inputs, on the device."""
         self.device, self.precision = sample.device, precision
-        module = torch.func.replace_all_batch_norm_modules_(deepcopy(module)).to(self.device).train()
-        self.shapes = {name: p.shape for name, p in module.named_parameters() if p.requires_grad}
-        self.size = sum(shape.numel() for shape in self.shapes.values())
-        sample = sample.contiguous()
-        self.path, self._train_forward, self._test_forward = self._choose(module, sample, path)
-        self._input_size, self._activations = sample[0].numel(), activations(module, sample)
-        self.stacks = self.path != "loop"
-        self._channels_last = self.path == "loop" and paths.takes_channels_last(module, sample)
-        self._budget = _CPU_BYTES if self.on_cpu else int(_GPU_SHARE * free_gpu_bytes(self.device))
-        if self.path in ("lowered", "triton", "graphed") and not self.on_cpu:
-            self.compile()
+        self.module = torch.func.replace_all_batch_norm_modules_(deepcopy(module)).to(self.device).train()
+        self.size = sum(shape.numel() for shape in paths.trained_shapes(self.module).values())
+        self._sample = sample.contiguous()
+        self._take(path)
+        self._activations = activations(self.module, self._sample)
+        self._budget = self._full_budget = _CPU_BYTES if self.on_cpu else _GPU_SHARE * free_gpu_bytes(self.device)
 
     @property
     def on_cpu(self) -> bool:
         return self.device.type == "cpu"
 
-    def compile(self) -> None:
-        self._train_forward = compiled(self._train_forward, graphed=self.path == "graphed")
-        self._test_forward = compiled(self._test_forward)
+    def _take(self, path: Path) -> None:
+        training = paths.build(path, self.module, self._sample, self.precision)
+        testing = training and paths.build(path, deepcopy(self.module).eval(), self._sample, "fp32")
+        if not training or not testing:
+            raise UnsuitedPathError(f"engine: the {path} path cannot run this model")
+        self.path, self._train_forward, self._test_forward = path, training, testing
 
-    def _choose(
-        self, module: nn.Module, sample: Tensor, wanted: Path | None
-    ) -> tuple[Path, paths.Forward, paths.Forward]:
-        builders: dict[Path, Callable[[nn.Module], paths.Forward | None]] = {
-            "fused": lambda m: paths.fused(m, sample, "cpu"),
-            "lowered": lambda m: paths.fused(m, sample, "lowered"),
-            "triton": lambda m: paths.fused(m, sample, "triton"),
-            "graphed": lambda m: paths.fused(m, sample, "triton"),
-            "vmap": lambda m: paths.vmapped(m, sample),
-            "loop": lambda m: paths.looped(m, sample),
-        }
-        # Triton's kernels and CUDA graphs have not been timed on a GPU, so they are used only by name.
-        order: list[Path] = ["fused", "loop"] if self.on_cpu else ["lowered", "vmap", "loop"]
-        evaluating = deepcopy(module).eval()
-        for path in [wanted] if wanted else order:
-            if (training := builders[path](module)) and (testing := builders[path](evaluating)):
-                return path, training, testing
-        raise InputError(f"engine: the {wanted} path cannot run this model")
+    def padded(self, count: int, batch_size: int) -> int:
+        """To how many a job's examples are padded, so that unequal clients share a stack and a compiled shape.
+
+        Only our own layers are known to treat each example on its own, so that padding cannot reach the rest.
+        """
+        if self.path in ("vmap", "loop"):
+            return count
+        batch_size = min(batch_size, 1 << (count - 1).bit_length())
+        whole_batches = ceil(count / batch_size) * batch_size
+        return min(whole_batches, ceil(count / 16) * 16) if self.path == "fused" else whole_batches  # a vector's lanes
 
     def capacity(self, examples: int, models: int = 1) -> int:
         """How many batches of this many examples fit at once, with this many models on each."""
+        if self.path == "loop":
+            return 1
         # Weights, gradients and momentum; activations, their gradients and the patches of a convolution.
-        each = 4 * self.size + (2 if self.on_cpu else 6) * examples * self._activations
-        fitting = self._budget // (4 * (examples * self._input_size + models * each))
-        return max(1, min(fitting, _MOST_MODELS // models)) if self.stacks else 1
+        each = 4 * self.size + (1 if self.path == "fused" else 6) * examples * self._activations
+        fitting = int(self._budget / (4 * (examples * self._sample[0].numel() + models * each)))
+        return max(1, min(fitting, _MOST_MODELS // models))
 
     def in_chunks(self, count: int, work: Callable[[slice], T], examples: int, models: int = 1) -> list[T]:
         """Works through `count` batches in even chunks that fit. Out of memory halves them and goes on."""
@@ -109,62 +109,56 @@ class Network:
                 if size == 1:
                     raise
                 while self.capacity(examples, models) > size // 2:
-                    self._budget //= 2
+                    self._budget /= 2
+        self._budget = min(self._full_budget, self._budget * _REGROWTH)  # the shortage may have been another's doing
         return results
 
-    def split(self, weights: Tensor) -> Parameters:
-        """Weights `[K, d]` as named views `[K, *shape]`."""
-        parts = weights.split([shape.numel() for shape in self.shapes.values()], 1)
-        return {name: part.view(-1, *shape) for (name, shape), part in zip(self.shapes.items(), parts, strict=True)}
+    def gradients(self, weights: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
+        """Each model's loss `[K]` and gradient `[K, d]`, which the next call may overwrite.
 
-    def working_copy(self, weights: Tensor) -> Parameters:
-        """Each parameter apart, and laid out as its gradient will be."""
+        With fewer batches than models, neighbours share one.
+        """
+        keys, labels, shares = (per_model(part, len(weights)) for part in (batch.keys, batch.labels, batch.shares))
 
-        def copy(p: Tensor) -> Tensor:
-            if self._channels_last and p.dim() == 5:
-                return p.movedim(2, -1).clone(memory_format=torch.contiguous_format).movedim(-1, 2)
-            return p.clone(memory_format=torch.contiguous_format)
+        def differentiate() -> tuple[Tensor, Tensor]:
+            leaf = weights.detach().requires_grad_()
+            losses = (example_losses(self._train_forward(leaf, batch.inputs, keys), labels) * shares).sum(1)
+            return losses.detach(), torch.autograd.grad(losses.sum(), leaf)[0]
 
-        return {name: copy(p) for name, p in self.split(weights).items()}
-
-    @staticmethod
-    def join(parameters: Sequence[Tensor]) -> Tensor:
-        return torch.cat([p.reshape(len(p), -1) for p in parameters], 1)
-
-    def gradients(self, parameters: Parameters, batch: Batch) -> tuple[Tensor, Sequence[Tensor]]:
-        """Each model's loss `[K]` and gradients. With fewer batches than models, neighbours share one."""
-        leaves = {name: p.detach().requires_grad_() for name, p in parameters.items()}
-        models = len(next(iter(leaves.values())))
         with torch.enable_grad():
-            logits = self._logits(leaves, batch.inputs, per_model(batch.keys, models))
-            losses = example_losses(logits, per_model(batch.labels, models))
-            losses = (losses * per_model(batch.shares, models)).sum(1)
-            gradients = torch.autograd.grad(losses.sum(), list(leaves.values()), materialize_grads=True)
-        return losses.detach(), gradients
-
-    def _logits(self, parameters: Parameters, inputs: Tensor, keys: Tensor) -> Tensor:
-        if self.precision == "fp32":
-            return self._train_forward(parameters, inputs, keys)
-        if self.path in ("vmap", "loop"):
-            with torch.autocast(self.device.type, torch.bfloat16):
-                return self._train_forward(parameters, inputs, keys).float()
-        halved = {name: p.bfloat16() for name, p in parameters.items()}
-        return self._train_forward(halved, inputs.bfloat16(), keys).float()
+            return self._run(differentiate)
 
     @torch.no_grad()
+    def logits(self, weights: Tensor, inputs: Inputs) -> Tensor:
+        """`[K, classes, B]` for evaluation, in full precision."""
+        return self._run(lambda: self._test_forward(weights, inputs, inputs.index.new_zeros(len(weights))))
+
     def score(self, weights: Tensor, inputs: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
         """Accuracy (%) and mean loss `[K]`, in full precision, on inputs `[K, N, ...]` or shared `[1, N, ...]`."""
-        count = labels.shape[1]
+        count, everything = labels.shape[1], Inputs.of(inputs)
         parts = ceil(count / (256 if self.on_cpu else 1024))
 
         def score_models(models: slice) -> Tensor:
-            parameters, own = self.split(weights[models]), models if len(labels) > 1 else slice(None)
-            keys = labels.new_zeros(len(weights[models]))
-            chunks = inputs[own].tensor_split(parts, 1)
-            logits = torch.cat([self._test_forward(parameters, x, keys) for x in chunks], 2)
-            wanted = per_model(labels[own], len(keys))
+            own = models if len(labels) > 1 else slice(None)
+            chunks = everything.index[own].tensor_split(parts, 1)
+            logits = torch.cat([self.logits(weights[models], Inputs(everything.rows, chunk)) for chunk in chunks], 2)
+            wanted = per_model(labels[own], len(logits))
             hits = (_two_or_more(logits).max(1).indices == wanted).sum(1, dtype=torch.float64)
             return torch.stack([100 * hits / count, example_losses(logits, wanted).double().mean(1)])
 
         accuracy, loss = torch.cat(self.in_chunks(len(weights), score_models, ceil(count / parts)), 1)
         return accuracy, loss
+
+    def _run(self, work: Callable[[], T]) -> T:
+        """Where compiling fails, the same layers go on uncompiled, and `path` says so."""
+        with exact_cudnn(self.device):
+            try:
+                return work()
+            except Exception as error:
+                if self.path not in _COMPILED or not is_compile_failure(error):
+                    raise
+                if shortage := out_of_memory_behind(error):
+                    raise torch.OutOfMemoryError(str(shortage)) from None
+                warnings.warn(f"the {self.path} path did not compile, so it runs uncompiled: {error}", stacklevel=1)
+            self._take("uncompiled")
+            return work()

@@ -13,18 +13,29 @@ _STEP, _MIX_1, _MIX_2 = (c - 2**64 for c in (0x9E3779B97F4A7C15, 0xBF58476D1CE4E
 _CHANNEL_DROPOUTS = ("dropout1d", "dropout2d", "dropout3d")
 
 
-def hashes(keys: Tensor, stream: int, count: int) -> Tensor:
-    """Uniform 64-bit integers `[*keys.shape, count]`. A larger count extends the same sequence."""
-    # The stream joins the 64-bit keys: in the counters it would overflow the 32-bit indices of compiled GPU code.
-    z = (keys[..., None] * _MIX_2 + (stream << 32) + torch.arange(count, device=keys.device)) * _STEP
+def scrambled(key: Any, stream: int, counter: Any) -> Any:
+    """A uniform 64-bit integer. It is plain arithmetic, so that it serves tensors and compiled kernels alike."""
+    # The stream joins the 64-bit key: in the counter it would overflow the 32-bit indices of compiled GPU code.
+    z = (key * _MIX_2 + (stream << 32) + counter) * _STEP
     z = (z ^ (z >> 30)) * _MIX_1
     return (z ^ (z >> 27)) * _MIX_2
 
 
+def hashes(keys: Tensor, stream: int, count: int) -> Tensor:
+    """Uniform 64-bit integers `[*keys.shape, count]`. A larger count extends the same sequence."""
+    return scrambled(keys[..., None], stream, torch.arange(count, device=keys.device))
+
+
+def dropout_rule(layer: int, p: float) -> tuple[int, int, float]:
+    """The stream that a dropout layer draws from, the least draw that keeps a value, and the factor if it does."""
+    return layer + 1, min(int(p * 2**64), 2**64 - 1) - 2**63, 1 / (1 - p) if p < 1 else 0.0
+
+
 def dropout_mask(keys: Tensor, layer: int, shape: tuple[int, ...], p: float, dtype: torch.dtype) -> Tensor:
     """Factors `[*keys.shape, *shape]`: 0 with probability p, and otherwise 1 / (1 − p)."""
-    kept = hashes(keys, layer + 1, prod(shape)) >= min(int(p * 2**64), 2**64 - 1) - 2**63
-    return kept.view(*keys.shape, *shape).to(dtype) * (1 / (1 - p) if p < 1 else 0)
+    stream, threshold, scale = dropout_rule(layer, p)
+    kept = hashes(keys, stream, prod(shape)) >= threshold
+    return kept.view(*keys.shape, *shape).to(dtype) * scale
 
 
 class KeyedDropout(TorchFunctionMode):

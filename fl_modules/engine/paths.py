@@ -1,57 +1,125 @@
-"""Three ways to run K copies of a module. Each maps inputs `[K, B, ...]` to logits `[K, classes, B]`.
+"""The ways to run K copies of a module. Each maps weights `[K, d]` and K batches to logits `[K, classes, B]`.
 
-They keep the module that they are given, in the mode that it is in.
+With fewer batches than models, neighbours share one. A path keeps the module in the mode that it was given in.
 """
 
 from collections.abc import Callable
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import partial
+from typing import Literal
 
 import torch
 from torch import Tensor, nn
 from torch.func import functional_call
 
 from . import layers
-from .layers import Backend, Parameters, per_model
+from .batches import Inputs
+from .gpu.compiling import compiled
+from .layers import Convolution, Layer, Parameters, per_model
 from .noise import KeyedDropout, seed_torch
 from .tracing import record, translate
 
-Forward = Callable[[Parameters, Tensor, Tensor], Tensor]
+Path = Literal["fused", "lowered", "triton", "graphed", "uncompiled", "vmap", "loop"]
+Precision = Literal["fp32", "bf16"]
+Forward = Callable[[Tensor, Inputs, Tensor], Tensor]
+"""Also takes each model's random key."""
+_OnTensors = Callable[[Tensor, Tensor, Tensor], Tensor]
+Shapes = dict[str, torch.Size]
+
 _NARROW = 128  # channels
 
 
-def fused(module: nn.Module, sample: Tensor, backend: Backend) -> Forward | None:
-    """Our own stacked layers, for chains of convolution, pooling, ReLU, dropout and dense layers."""
-    if backend == "triton":
-        from . import gpu_kernels  # noqa: F401 (it registers its operators)
-    chain = translate(module, sample, backend)
-    return None if chain is None else partial(layers.run, chain)
+def trained_shapes(module: nn.Module) -> Shapes:
+    return {name: p.shape for name, p in module.named_parameters() if p.requires_grad}
 
 
-def vmapped(module: nn.Module, sample: Tensor) -> Forward | None:
+def flatten_weights(module: nn.Module) -> Tensor:
+    return torch.cat([p.detach().flatten() for p in module.parameters() if p.requires_grad])
+
+
+def split(weights: Tensor, shapes: Shapes) -> Parameters:
+    """Weights `[..., d]` as named views `[..., *shape]`."""
+    parts = weights.split([shape.numel() for shape in shapes.values()], -1)
+    return {name: part.view((*part.shape[:-1], *shapes[name])) for name, part in zip(shapes, parts, strict=True)}
+
+
+def build(path: Path, module: nn.Module, sample: Tensor, precision: Precision) -> Forward | None:
+    """None if the path cannot run this module. `sample` is a few inputs, on the device."""
+    if path == "fused":
+        return _fused(module, sample, precision)
+    if path == "vmap":
+        forward = _vmapped(module, sample, precision)
+    elif path == "loop":
+        forward = _looped(module, sample, precision)
+    else:
+        forward = _lowered(module, sample, precision, triton=path in ("triton", "graphed"))
+        if forward and path != "uncompiled" and sample.is_cuda:
+            forward = compiled(forward, graphed=path == "graphed" and module.training)
+    return partial(_on_gathered, forward) if forward else None
+
+
+def _on_gathered(forward: _OnTensors, weights: Tensor, inputs: Inputs, keys: Tensor) -> Tensor:
+    return forward(weights, inputs.gathered(), keys)
+
+
+def _fused(module: nn.Module, sample: Tensor, precision: Precision) -> Forward | None:
+    """Our CPU kernels, for chains of convolution, pooling, ReLU, dropout and dense layers."""
+    if precision != "fp32" or not sample.is_cpu or not (chain := translate(module, sample)):
+        return None
+    from .cpu.chain import Chain  # which imports Numba
+
+    return Chain.of(chain, trained_shapes(module), sample)
+
+
+def _lowered(module: nn.Module, sample: Tensor, precision: Precision, triton: bool) -> _OnTensors | None:
+    """Such chains as batched matrix products, or with our Triton kernels where they apply."""
+    shapes, chain = trained_shapes(module), translate(module, sample)
+    if not chain:
+        return None
+    if triton:
+        chain = [_with_triton(layer, shapes, sample.dtype) for layer in chain]
+    dtype = torch.bfloat16 if precision == "bf16" else sample.dtype
+
+    def forward(weights: Tensor, inputs: Tensor, keys: Tensor) -> Tensor:
+        return layers.run(chain, split(weights.to(dtype), shapes), inputs.to(dtype), keys).to(weights.dtype)
+
+    return forward
+
+
+def _with_triton(layer: Layer, shapes: Shapes, dtype: torch.dtype) -> Layer:
+    from .gpu import kernels  # which imports Triton, and registers its operators
+
+    if isinstance(layer, Convolution) and layer.pooled and kernels.takes(shapes[layer.weight], dtype):
+        return replace(layer, triton=True)
+    return layer
+
+
+def _vmapped(module: nn.Module, sample: Tensor, precision: Precision) -> _OnTensors | None:
     """`torch.vmap` over the module itself, if it allows that."""
-    batched = torch.vmap(_one_model(module, sample))
+    batched = torch.vmap(_one_model(module, sample, precision))
 
-    def forward(parameters: Parameters, inputs: Tensor, keys: Tensor) -> Tensor:
-        return batched(parameters, per_model(inputs, len(keys)).contiguous(), keys)
+    def forward(weights: Tensor, inputs: Tensor, keys: Tensor) -> Tensor:
+        return batched(weights, per_model(inputs, len(keys)).contiguous(), keys)
 
     try:
-        own = {name: p[None] for name, p in module.named_parameters() if p.requires_grad}
-        forward(own, sample[None], sample.new_zeros(1, dtype=torch.long))
+        forward(flatten_weights(module)[None], sample[None], sample.new_zeros(1, dtype=torch.long))
+    except torch.OutOfMemoryError:
+        raise
     except RuntimeError:
         return None
     return forward
 
 
-def looped(module: nn.Module, sample: Tensor) -> Forward:
+def _looped(module: nn.Module, sample: Tensor, precision: Precision) -> _OnTensors:
     """One model after another. It takes any module."""
-    call = _one_model(module, sample)
-    layout = torch.channels_last if takes_channels_last(module, sample) else torch.contiguous_format
+    call = _one_model(module, sample, precision)
+    layout = torch.channels_last if _takes_channels_last(module, sample) else torch.contiguous_format
 
-    def forward(parameters: Parameters, inputs: Tensor, keys: Tensor) -> Tensor:
+    def forward(weights: Tensor, inputs: Tensor, keys: Tensor) -> Tensor:
+        models = [weights.squeeze(0)] if len(weights) == 1 else weights.unbind()  # a view's gradient needs no copy
         logits = []
-        for model, (x, key) in enumerate(zip(per_model(inputs, len(keys)), keys, strict=True)):
-            own = {name: p.squeeze(0) if len(p) == 1 else p[model] for name, p in parameters.items()}
+        for own, x, key in zip(models, per_model(inputs, len(keys)), keys, strict=True):
             seed_torch(int(key), x.device)
             logits.append(call(own, x.contiguous(memory_format=layout), key))
         return torch.stack(logits)
@@ -59,17 +127,21 @@ def looped(module: nn.Module, sample: Tensor) -> Forward:
     return forward
 
 
-def _one_model(module: nn.Module, sample: Tensor) -> Forward:
+def _one_model(module: nn.Module, sample: Tensor, precision: Precision) -> _OnTensors:
+    shapes = trained_shapes(module)
     drops = module.training and any(call.name.startswith("dropout") for call in record(module, sample)[0])
 
-    def call(parameters: Parameters, inputs: Tensor, key: Tensor) -> Tensor:
-        with KeyedDropout(key) if drops else nullcontext():
-            return functional_call(module, parameters, inputs).T
+    def call(weights: Tensor, inputs: Tensor, key: Tensor) -> Tensor:
+        with (
+            KeyedDropout(key) if drops else nullcontext(),
+            torch.autocast(sample.device.type, torch.bfloat16) if precision == "bf16" else nullcontext(),
+        ):
+            return functional_call(module, split(weights, shapes), inputs).T.to(weights.dtype)
 
     return call
 
 
-def takes_channels_last(module: nn.Module, sample: Tensor) -> bool:
+def _takes_channels_last(module: nn.Module, sample: Tensor) -> bool:
     """It is the faster layout for narrow convolutions, but a module that flattens with `view` refuses it."""
     if any(p.dim() == 4 and len(p) > _NARROW for p in module.parameters()):
         return False

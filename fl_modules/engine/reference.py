@@ -6,8 +6,9 @@ import torch
 from torch import Tensor, nn
 
 from .batches import Examples
-from .network import example_losses, flatten_weights
+from .network import example_losses
 from .noise import KeyedDropout, seed_torch
+from .paths import flatten_weights
 from .training import Job
 
 
@@ -20,7 +21,7 @@ def train_one(module: nn.Module, data: Examples, job: Job) -> Tensor:
         optimizer.zero_grad()
         seed_torch(int(batch.keys[0]), job.weights.device)
         with KeyedDropout(batch.keys[0]):
-            logits = module(batch.inputs[0].contiguous())
+            logits = module(batch.inputs.gathered()[0].contiguous())
         example_losses(logits.T[None], batch.labels).mean().backward()
         if job.recipe.one_gradient:
             return torch.cat([(torch.zeros_like(p) if p.grad is None else p.grad).flatten() for p in trained])

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from . import layers
-from .layers import Backend, Convolution, Dense, Dropout, Layer
+from .layers import Convolution, Dense, Dropout, Layer
 
 _SHAPE_QUERIES = ("__get__", "__len__", "dim", "numel", "size")
 
@@ -48,10 +48,10 @@ def activations(module: nn.Module, inputs: Tensor) -> int:
     return sum(sizes.values()) // len(inputs)
 
 
-def translate(module: nn.Module, inputs: Tensor, backend: Backend) -> list[Layer] | None:
+def translate(module: nn.Module, inputs: Tensor) -> list[Layer] | None:
     """The module's layers in its present mode, or None unless it is a plain chain of known ones."""
     calls, output = record(module, inputs)
-    translator, x = _Translator(module, backend), inputs
+    translator, x = _Translator(module), inputs
     for call in calls:
         handler = getattr(translator, f"on_{call.name.rstrip('_')}", None)
         if handler is None or not call.args or call.args[0] is not x or x.dim() not in (2, 4):
@@ -63,15 +63,15 @@ def translate(module: nn.Module, inputs: Tensor, backend: Backend) -> list[Layer
 
 
 def _pair(value: Any) -> tuple[Any, ...]:
-    return tuple(value) if isinstance(value, tuple | list) else (value, value)
+    """torch takes a number, or a sequence of one or two."""
+    return (value[0], value[-1]) if isinstance(value, tuple | list) else (value, value)
 
 
 class _Translator:
     """Each handler takes its torch function's arguments, and says whether it could translate the call."""
 
-    def __init__(self, module: nn.Module, backend: Backend) -> None:
+    def __init__(self, module: nn.Module) -> None:
         self.names = {id(p): name for name, p in module.named_parameters() if p.requires_grad}
-        self.backend = backend
         self.layers: list[Layer] = []
         self.used = False
 
@@ -95,9 +95,13 @@ class _Translator:
         dilation: Any = 1,
         groups: int = 1,
     ) -> bool:
+        if padding == "valid":
+            padding = 0
+        elif padding == "same" and all(side % 2 for side in weight.shape[2:]):
+            padding = [side // 2 for side in weight.shape[2:]]
         plain = _pair(stride) == _pair(dilation) == (1, 1) and groups == 1 and not isinstance(padding, str)
         names = self._trained(weight, bias)
-        return plain and names is not None and self._add(Convolution(*names, _pair(padding), self.backend))
+        return plain and names is not None and self._add(Convolution(*names, _pair(padding)))
 
     def on_linear(self, call: Call, weight: Tensor, bias: Tensor | None = None) -> bool:
         names = self._trained(weight, bias)

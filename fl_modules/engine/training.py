@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from math import ceil
 
 import numpy as np
 import torch
@@ -48,44 +47,31 @@ def train(network: Network, data: Examples, jobs: Sequence[Job]) -> Tensor:
     """Each job's update `[K, d]`: its weights before training minus its weights after."""
     alike = defaultdict(list)
     for position, job in enumerate(jobs):
-        alike[job.recipe, job.poison, _width(network, job)].append(position)
+        alike[job.recipe, job.poison, network.padded(len(job.examples), job.recipe.batch_size)].append(position)
     updates = data.inputs.new_empty(len(jobs), network.size)
 
     def fill(positions: list[int], width: int, chunk: slice) -> None:
         own = positions[chunk]
         results = _train_stack(network, data, [jobs[position] for position in own], width)
-        updates.index_copy_(0, upload(torch.tensor(own), updates.device), network.join(results))
+        updates.index_copy_(0, upload(torch.tensor(own), updates.device), results)
 
     for (recipe, _, width), positions in alike.items():
         network.in_chunks(len(positions), partial(fill, positions, width), min(width, recipe.batch_size))
     return updates
 
 
-def _width(network: Network, job: Job) -> int:
-    """Padding to whole batches lets unequal clients share a stack and a compiled shape.
+def _train_stack(network: Network, data: Examples, jobs: list[Job], width: int) -> Tensor:
+    """The one loop of every path. A path only maps weights to logits, so all else that a step does belongs here.
 
-    Only our own layers are known to treat each example on its own, so that padding cannot reach the rest.
+    That is a change to the batch, to the gradients `[K, d]` or to the weights `[K, d]`, in plain torch.
     """
-    count = len(job.examples)
-    if not network.stacks or network.path == "vmap":
-        return count
-    batch_size = min(job.recipe.batch_size, 1 << (count - 1).bit_length())
-    whole_batches = ceil(count / batch_size) * batch_size
-    return min(whole_batches, ceil(count / 16) * 16) if network.path == "fused" else whole_batches  # a vector's lanes
-
-
-def _train_stack(network: Network, data: Examples, jobs: list[Job], width: int) -> Sequence[Tensor]:
-    """Each parameter's update."""
-    recipe = jobs[0].recipe
-    shared = all(job.weights is jobs[0].weights for job in jobs)
-    start = jobs[0].weights.expand(len(jobs), -1) if shared else torch.stack([job.weights for job in jobs])
-    batches, parameters = jobs[0].batches(data, jobs[1:], width), network.working_copy(start)
+    recipe, batches = jobs[0].recipe, jobs[0].batches(data, jobs[1:], width)
+    start = torch.stack([job.weights for job in jobs])
     if recipe.one_gradient:
-        return network.gradients(parameters, next(batches))[1]
-    weights = list(parameters.values())
-    velocities = [torch.zeros_like(weight) for weight in weights]
+        return network.gradients(start, next(batches))[1]
+    weights, velocity = start.clone(), torch.zeros_like(start)
     for batch in batches:
-        for velocity, gradient in zip(velocities, network.gradients(parameters, batch)[1], strict=True):
-            torch.add(gradient, velocity, alpha=recipe.momentum, out=velocity)
-        torch._foreach_add_(weights, velocities, alpha=-recipe.lr)
-    return [torch.sub(old, new, out=new) for old, new in zip(network.split(start).values(), weights, strict=True)]
+        _, gradients = network.gradients(weights, batch)
+        torch.add(gradients, velocity, alpha=recipe.momentum, out=velocity)
+        weights.add_(velocity, alpha=-recipe.lr)
+    return start.sub_(weights)

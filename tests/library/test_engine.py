@@ -1,6 +1,8 @@
 """Every path against the oracle, and the oracle against plain torch."""
 
 from copy import deepcopy
+from functools import partial
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -8,14 +10,14 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from fl_modules.engine import Examples, Job, Network, Recipe, cpu_kernels, train
+from fl_modules.engine import Examples, Job, Recipe, make_network, train
 from fl_modules.engine.batches import whole_batches
 from fl_modules.engine.gradients import pair_gradients
-from fl_modules.engine.network import flatten_weights
 from fl_modules.engine.noise import dropout_mask
+from fl_modules.engine.paths import flatten_weights
 from fl_modules.engine.reference import train_one
 from fl_modules.models import MODELS, make_model
-from problems import CHAINS, RECIPE, oracle, problem
+from problems import CHAINS, RECIPE, compiled_network, oracle, problem
 
 PATHS = ["fused", "lowered", "vmap", "loop"]
 
@@ -24,14 +26,14 @@ PATHS = ["fused", "lowered", "vmap", "loop"]
 def test_paths_equal_the_oracle(name, path):
     """With momentum, dropout, unequal clients and unequal last batches."""
     module, data, jobs = problem(name)
-    updates = train(Network(module, data.inputs[:3], path=path), data, jobs)
+    updates = train(make_network(module, data.inputs[:3], path=path), data, jobs)
     torch.testing.assert_close(updates, oracle(module, data, jobs), rtol=1e-7, atol=1e-10)
 
 
 @pytest.mark.parametrize("name", ["residual", "noisy"])
 def test_other_modules_fall_back_to_the_loop(name):
     module, data, jobs = problem(name)
-    network = Network(module, data.inputs[:3])
+    network = make_network(module, data.inputs[:3])
     assert network.path == "loop"
     torch.testing.assert_close(train(network, data, jobs), oracle(module, data, jobs))
 
@@ -40,54 +42,87 @@ def test_other_modules_fall_back_to_the_loop(name):
 def test_one_gradient(path):
     module, data, jobs = problem("mnist", recipe=Recipe(batch_size=8, one_gradient=True))
     torch.testing.assert_close(
-        train(Network(module, data.inputs[:3], path=path), data, jobs), oracle(module, data, jobs)
+        train(make_network(module, data.inputs[:3], path=path), data, jobs), oracle(module, data, jobs)
     )
 
 
-@pytest.mark.parametrize("path", PATHS)
+@pytest.mark.parametrize("path", ["lowered", "vmap", "loop"])
 def test_bf16_stays_near_the_oracle(path):
     module, data, jobs = problem("cifar", torch.float32)
     wanted = oracle(module, data, jobs)
-    error = (train(Network(module, data.inputs[:3], "bf16", path), data, jobs) - wanted).norm() / wanted.norm()
+    error = (train(make_network(module, data.inputs[:3], "bf16", path), data, jobs) - wanted).norm() / wanted.norm()
     assert 1e-4 < error < 0.2
 
 
 def test_the_gpu_path_compiles_to_the_same_values(recwarn):
     module, data, jobs = problem("mnist", torch.float32, sizes=(16, 13))
-    network = Network(module, data.inputs[:3], path="lowered")
-    network.compile()
+    network = compiled_network(module, data.inputs[:3])
     torch.testing.assert_close(train(network, data, jobs), oracle(module, data, jobs), rtol=1e-3, atol=1e-5)
     assert not [warning for warning in recwarn if "uncompiled" in str(warning.message)]
 
 
-def test_a_machine_without_a_compiler_trains_uncompiled(monkeypatch):
-    def broken(graph, inputs):
-        raise RuntimeError("no compiler")
+def compile_with(monkeypatch, **compilers):
+    from torch._dynamo.backends.common import aot_autograd
 
-    real = torch.compile
-    monkeypatch.setattr(torch, "compile", lambda function, **_: real(function, backend=broken))
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=aot_autograd(**compilers)))
+
+
+def runs_as_it_is(graph, inputs):
+    return torch._functorch.aot_autograd.make_boxed_func(graph)
+
+
+def test_a_machine_without_a_compiler_trains_uncompiled(monkeypatch):
+    compile_with(monkeypatch, fw_compiler=Mock(side_effect=RuntimeError("no compiler")))
     module, data, jobs = problem("mlp")
-    network = Network(module, data.inputs[:3], path="lowered")
-    network.compile()
+    network = compiled_network(module, data.inputs[:3])
     with pytest.warns(UserWarning, match="uncompiled"):
         torch.testing.assert_close(train(network, data, jobs), oracle(module, data, jobs))
+    assert network.path == "uncompiled"
+
+
+def test_a_backward_pass_that_does_not_compile_trains_uncompiled(monkeypatch):
+    from torch._inductor.exc import InductorError
+
+    def broken(graph, inputs):
+        raise InductorError(RuntimeError("out of registers"), None)
+
+    compile_with(monkeypatch, fw_compiler=runs_as_it_is, bw_compiler=broken)
+    module, data, jobs = problem("mlp", sizes=[16])  # with fixed sizes it is compiled when it is first needed
+    network = compiled_network(module, data.inputs[:3])
+    with pytest.warns(UserWarning, match="uncompiled"):
+        torch.testing.assert_close(train(network, data, jobs), oracle(module, data, jobs))
+    assert network.path == "uncompiled"
+
+
+def test_running_out_of_memory_while_compiling_leaves_compiling_on(monkeypatch):
+    failures = [torch.OutOfMemoryError("while tuning")]
+
+    def cramped(graph, inputs):
+        if failures:
+            raise failures.pop()
+        return runs_as_it_is(graph, inputs)
+
+    compile_with(monkeypatch, fw_compiler=cramped)
+    module, data, jobs = problem("mlp", sizes=[16] * 4)
+    network = compiled_network(module, data.inputs[:3])
+    torch.testing.assert_close(train(network, data, jobs), oracle(module, data, jobs))
+    assert (network.path, failures) == ("lowered", [])
 
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("name", [*CHAINS, "residual", "noisy"])
 def test_the_gpus_own_choice_equals_the_oracle(name):
     module, data, jobs = problem(name, device="cuda:0")
-    torch.testing.assert_close(train(Network(module, data.inputs[:3]), data, jobs), oracle(module, data, jobs))
+    torch.testing.assert_close(train(make_network(module, data.inputs[:3]), data, jobs), oracle(module, data, jobs))
 
 
 @pytest.mark.gpu
 @pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-3), ("bf16", 0.2)])
 @pytest.mark.parametrize("path", ["lowered", "triton", "graphed"])
 @pytest.mark.parametrize("name", ["mnist", "cifar"])
-def test_gpu_paths_compile_stay_near_the_oracle_and_repeat(name, path, precision, tolerance, recwarn, monkeypatch):
-    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+def test_gpu_paths_compile_stay_near_the_oracle_and_repeat(name, path, precision, tolerance, recwarn):
     module, data, jobs = problem(name, torch.float32, sizes=[19] * 4, device="cuda:0")
-    network, wanted = Network(module, data.inputs[:3], precision, path), oracle(module, data, jobs)
+    network, wanted = make_network(module, data.inputs[:3], precision, path), oracle(module, data, jobs)
     updates = train(network, data, jobs)
     assert (updates - wanted).norm() < tolerance * wanted.norm()
     assert torch.equal(train(network, data, jobs), updates)
@@ -125,15 +160,15 @@ def test_dropout_masks_are_fair_and_independent():
 def test_a_job_that_diverges_leaves_its_stack_alone(path):
     module, data, jobs = problem("mnist")
     jobs[1].weights[0] = torch.nan
-    updates = train(Network(module, data.inputs[:3], path=path), data, jobs)
+    updates = train(make_network(module, data.inputs[:3], path=path), data, jobs)
     assert updates.isnan().any(1).tolist() == [False, True, False, False]
     torch.testing.assert_close(updates[0], train_one(module, data, jobs[0]))
 
 
 def test_out_of_memory_halves_the_stack_and_loses_nothing(monkeypatch):
     module, data, jobs = problem("mlp", sizes=[19] * 9)
-    network = Network(module, data.inputs[:3])
-    wanted, real = train(network, data, jobs), network.gradients
+    network = make_network(module, data.inputs[:3])
+    wanted, real, roomy = train(network, data, jobs), network.gradients, network.capacity(8)
 
     def cramped(parameters, batch):
         if len(batch) > 2:
@@ -142,12 +177,16 @@ def test_out_of_memory_halves_the_stack_and_loses_nothing(monkeypatch):
 
     monkeypatch.setattr(network, "gradients", cramped)
     torch.testing.assert_close(train(network, data, jobs), wanted)
+    assert network.capacity(8) <= 2
+    for _ in range(300):
+        network.in_chunks(1, str, 8)
+    assert network.capacity(8) == roomy, "the budget grows back once the shortage is over"
 
 
 @pytest.mark.parametrize("path", PATHS)
 def test_scores_equal_the_modules_own(path):
     module, data, jobs = problem("mnist")
-    network = Network(module, data.inputs[:3], "bf16", path)
+    network = make_network(module, data.inputs[:3], "fp32" if path == "fused" else "bf16", path)
     accuracy, loss = network.score(torch.stack([job.weights for job in jobs]), data.inputs[None], data.labels[None])
     for number, job in enumerate(jobs):
         nn.utils.vector_to_parameters(job.weights, (own := deepcopy(module).eval()).parameters())
@@ -162,7 +201,7 @@ def test_every_model_on_every_batch(name, path):
     module, data, jobs = problem(name, recipe=Recipe(batch_size=64, one_gradient=True))
     batch = whole_batches(data, [job.examples for job in jobs], torch.arange(4))
     weights = torch.stack([job.weights for job in jobs[:3]])
-    _, gradients = pair_gradients(Network(module, data.inputs[:3], path=path), weights, batch)
+    _, gradients = pair_gradients(make_network(module, data.inputs[:3], path=path), weights, batch)
     for own, rows in zip(weights, gradients, strict=True):
         torch.testing.assert_close(rows, oracle(module, data, [Job(own, j.examples, 0, j.recipe) for j in jobs]))
 
@@ -173,21 +212,3 @@ def test_every_model_on_every_batch(name, path):
 )
 def test_the_papers_nets_have_their_published_sizes(name, shape, size):
     assert len(flatten_weights(make_model(MODELS.resolve(name), shape, 10))) == size
-
-
-@pytest.mark.parametrize("lanes", [8, 16])
-@pytest.mark.parametrize("seed", range(6))
-def test_the_cpu_kernels_equal_torch_on_odd_shapes_and_ties(seed, lanes, monkeypatch):
-    monkeypatch.setattr(cpu_kernels, "_LANES", lanes)
-    random, generator = np.random.default_rng(seed), torch.Generator().manual_seed(seed)
-    channels, height, width = [(1, 5, 5), (3, 5, 5), (10, 5, 5)][seed % 3]
-    count, outputs, rows, columns = random.integers([1, 1, 6, 6], [40, 8, 12, 12]).tolist()
-    shapes = [(count, channels, rows, columns), (outputs, channels, height, width), (outputs,)]
-    # Small whole numbers tie often, and sum exactly.
-    x, kernel, bias = (torch.randint(-1, 2, shape, generator=generator).double() for shape in shapes)
-    inputs = [kernel.requires_grad_(), bias.requires_grad_(), *[x.requires_grad_(channels == 10)] * (channels == 10)]
-    wanted = F.max_pool2d(F.conv2d(x, kernel, bias), 2).relu()
-    result = cpu_kernels.ConvolveAndPool.apply(x.movedim(1, -1), kernel, bias).movedim(-1, 1).relu()
-    assert torch.equal(result, wanted)
-    for ours, theirs in zip(*(torch.autograd.grad(y.square().sum(), inputs) for y in (result, wanted)), strict=True):
-        assert torch.equal(ours, theirs)

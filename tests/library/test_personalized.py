@@ -7,7 +7,7 @@ from torch import nn
 from fl_modules import make_defense
 from fl_modules.algorithms.fitting import fit
 from fl_modules.algorithms.mean_estimation import MeanEstimation
-from fl_modules.engine.network import Network
+from fl_modules.engine import Network
 from fl_modules.settings import parse_settings
 from support import PERSONAL, digits, play, simulation
 

@@ -13,6 +13,14 @@ from torch import Tensor
 
 _TILE, _TAPS = 64, 32
 _PROGRAMS = 2048  # enough to fill a large GPU
+_MOST_CHANNELS = 128
+# Triton's default of three keeps copies of the tiles in shared memory, of which the smallest cards have only 64 KB.
+_LAUNCH = {"num_stages": 1}
+
+
+def takes(filters: torch.Size, dtype: torch.dtype) -> bool:
+    """The kernels sum in fp32, and hold all of a pixel's outputs at once."""
+    return dtype != torch.float64 and filters[0] <= _MOST_CHANNELS
 
 
 @triton.jit
@@ -89,7 +97,7 @@ def _to_images(
 ) -> None:  # fmt: skip
     """Each pixel collects from the patches that hold it and that won their window."""
     model, pixel = tl.program_id(1).to(tl.int64), tl.program_id(0) * TILE + tl.arange(0, TILE)
-    output, channel = tl.arange(0, WIDE), tl.arange(0, DEEP)
+    output, channel = tl.arange(0, WIDE), tl.program_id(2) * DEEP + tl.arange(0, DEEP)
     rows, columns, real = (H - KH + 1) // 2, (W - KW + 1) // 2, pixel < images * H * W
     total = tl.zeros((TILE, DEEP), tl.float32)
     for tap in range(KH * KW):
@@ -132,7 +140,7 @@ def convolve_and_pool(x: Tensor, kernels: Tensor, biases: Tensor) -> tuple[Tenso
     pooled, winners = _results(x, kernels, biases)
     sizes = _sizes(x, kernels)
     grid = (triton.cdiv(sizes[1], _TILE), len(x))
-    _forward[grid](x.contiguous(), _by_tap(kernels), biases.contiguous(), pooled, winners, *sizes, _TAPS)
+    _forward[grid](x.contiguous(), _by_tap(kernels), biases.contiguous(), pooled, winners, *sizes, _TAPS, **_LAUNCH)
     return pooled, winners
 
 
@@ -141,14 +149,15 @@ def _kernel_gradient(x: Tensor, kernels: Tensor, gradient: Tensor, winners: Tens
     sizes, blocks = _sizes(x, kernels), triton.cdiv(kernels[0, 0].numel(), _TAPS)
     shares = min(triton.cdiv(sizes[1], _TILE), triton.cdiv(_PROGRAMS, blocks * len(x)))
     sums = x.new_empty((len(x), shares, *kernels.shape[3:], x.shape[4], kernels.shape[1]), dtype=torch.float32)
-    _to_kernels[blocks, len(x), shares](x.contiguous(), gradient.contiguous(), winners, sums, *sizes, _TAPS)
+    _to_kernels[blocks, len(x), shares](x.contiguous(), gradient.contiguous(), winners, sums, *sizes, _TAPS, **_LAUNCH)
     return kernels.new_empty(kernels.shape).copy_(sums.sum(1).permute(0, 4, 3, 1, 2))
 
 
 @torch.library.custom_op("byzlab::image_gradient", mutates_args=())
 def _image_gradient(x: Tensor, kernels: Tensor, gradient: Tensor, winners: Tensor) -> Tensor:
-    result, grid = x.new_empty(x.shape), (triton.cdiv(x[0, ..., 0].numel(), _TILE), len(x))
-    _to_images[grid](_by_tap(kernels), gradient.contiguous(), winners, result, *_sizes(x, kernels), _block(x.shape[4]))
+    result, deep = x.new_empty(x.shape), min(_block(x.shape[4]), _TAPS)
+    grid = (triton.cdiv(x[0, ..., 0].numel(), _TILE), len(x), triton.cdiv(x.shape[4], deep))
+    _to_images[grid](_by_tap(kernels), gradient.contiguous(), winners, result, *_sizes(x, kernels), deep, **_LAUNCH)
     return result
 
 

@@ -1,0 +1,121 @@
+"""Which path a model takes. On a GPU that is found out by trial, once for each card and model."""
+
+import hashlib
+import json
+import time
+import warnings
+from copy import deepcopy
+from math import sqrt
+from pathlib import Path as File
+
+import numpy as np
+import torch
+from filelock import FileLock
+from platformdirs import user_cache_path
+from torch import Tensor, nn
+
+from ..files import write_atomically
+from .batches import Examples, Inputs
+from .gradients import own_gradients
+from .network import Network, UnsuitedPathError, exact_cudnn
+from .paths import Path, Precision, flatten_weights, split, trained_shapes
+from .reference import train_one
+from .tracing import record
+from .training import Job, Recipe, train
+
+_CANDIDATES: tuple[Path, ...] = ("lowered", "triton", "graphed", "uncompiled", "vmap", "loop")
+_RECIPE = Recipe(one_gradient=True)
+_STACKS = (8, 512)  # one run's clients, and a study's
+_TIMED_STEPS = 3
+# Of a parameter's gradient. Rounding can change which value wins a pooling window, and bf16 often does.
+_TOLERANCE = {"fp32": 0.02, "bf16": 0.3}
+
+
+def make_network(module: nn.Module, sample: Tensor, precision: Precision = "fp32", path: Path | None = None) -> Network:
+    """On the named path or, without one, on the fastest. `sample` is a few real inputs, on the device."""
+    if path:
+        return Network(module, sample, precision, path)
+    if sample.is_cuda:
+        return Network(module, sample, precision, _fastest(module, sample, precision))
+    try:
+        return Network(module, sample, precision, "fused")
+    except UnsuitedPathError:
+        return Network(module, sample, precision, "loop")
+
+
+def _fastest(module: nn.Module, sample: Tensor, precision: Precision) -> Path:
+    """The file holds each path's seconds, or null for one that failed."""
+    general = Network(module, sample, precision, "loop")
+    file = user_cache_path("byzlab") / "paths" / f"{_identity(general, sample)}.json"
+    file.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(file.with_suffix(".lock")):  # so that workers do not disturb each other's timings, and agree
+        seconds = json.loads(file.read_text()) if file.exists() else {}
+        for path in _CANDIDATES:
+            if path not in seconds:
+                seconds[path] = _try(general.module, sample, precision, path)
+                write_atomically(file, json.dumps(seconds, indent=1).encode())
+                # After some faults the GPU is lost to this process. That shows here, before the next path is blamed.
+                torch.cuda.synchronize(sample.device)
+    passed = [path for path in _CANDIDATES if seconds[path] is not None]
+    return min(passed, key=seconds.__getitem__, default="loop")
+
+
+def _identity(network: Network, sample: Tensor) -> str:
+    calls = [(call.name, getattr(call.output, "shape", None)) for call in record(network.module, sample)[0]]
+    model = (repr(network.module), trained_shapes(network.module), calls, sample.dtype, network.precision)
+    machine = (torch.cuda.get_device_name(sample.device), torch.__version__)
+    engine = [file.read_bytes() for file in sorted(File(__file__).parent.rglob("*.py"))]
+    return hashlib.sha256(repr((model, machine, engine)).encode()).hexdigest()[:24]
+
+
+def _try(module: nn.Module, sample: Tensor, precision: Precision, path: Path) -> float | None:
+    """A step's seconds for each model, as the geometric mean over a small and a large stack."""
+    generator = torch.Generator().manual_seed(0)
+    inputs = torch.randn(_RECIPE.batch_size, *sample.shape[1:], generator=generator, dtype=sample.dtype)
+    data = Examples(inputs, torch.arange(len(inputs)) % 2, str(sample.device))
+    try:
+        network = Network(module, sample, precision, path)
+        if not _agrees(network, data):
+            warnings.warn(f"the {path} path differs from the plain loop on this GPU, so it is not used", stacklevel=1)
+            return None
+        small, large = (_seconds(network, data, min(size, network.capacity(len(data)))) for size in _STACKS)
+    except UnsuitedPathError:
+        return None
+    except torch.OutOfMemoryError:
+        raise  # it says nothing about the path
+    except Exception as error:
+        warnings.warn(f"the {path} path failed on this GPU, so it is not used: {error}", stacklevel=1)
+        return None
+    return sqrt(small * large) if network.path == path else None  # else it did not compile
+
+
+def _agrees(network: Network, data: Examples) -> bool:
+    """Whether each parameter's gradient, and the logits, are those of the plain loop."""
+    weights, shapes = flatten_weights(network.module), trained_shapes(network.module)
+    # Models that differ, and a few rounds, since a CUDA graph is first replayed in the third.
+    for turn in range(3):
+        jobs = [Job(weights * (1 + key / 10), np.arange(len(data)), turn + key, _RECIPE) for key in range(2)]
+        gradients = train(network, data, jobs)
+        with exact_cudnn(network.device), torch.enable_grad():
+            wanted = torch.stack([train_one(network.module, data, job) for job in jobs])
+        for ours, theirs in zip(split(gradients, shapes).values(), split(wanted, shapes).values(), strict=True):
+            scale = theirs.norm() + wanted.norm() / 100  # a true gradient of zero comes out as rounding
+            if not (ours - theirs).norm() <= _TOLERANCE[network.precision] * scale:
+                return False
+    with exact_cudnn(network.device), torch.no_grad():
+        logits = deepcopy(network.module).eval()(data.inputs.contiguous()).T
+    error = network.logits(weights[None], Inputs.of(data.inputs[None]))[0] - logits
+    return bool(error.norm() <= _TOLERANCE["fp32"] * logits.norm())
+
+
+def _seconds(network: Network, data: Examples, models: int) -> float:
+    weights = flatten_weights(network.module).repeat(models, 1)
+    jobs = [Job(weights[0], np.arange(len(data)), key, _RECIPE) for key in range(models)]
+    batch, times = next(jobs[0].batches(data, jobs[1:])), []
+    for _ in range(2 + _TIMED_STEPS):  # the first may compile, and the second record a graph
+        torch.cuda.synchronize(network.device)
+        started = time.perf_counter()
+        own_gradients(network, weights, batch)
+        torch.cuda.synchronize(network.device)
+        times.append(time.perf_counter() - started)
+    return min(times) / models

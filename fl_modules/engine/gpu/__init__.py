@@ -1,0 +1,1 @@
+"""What only a GPU uses: our Triton kernels, and compiling."""
