@@ -15,6 +15,7 @@ from .timing import Bench
 
 _PARTS = {
     "training": training.small_nets,
+    "evaluation": training.evaluation,
     "rounds": training.whole_rounds,
     "models": training.other_models,
     "defenses": defenses.rules,

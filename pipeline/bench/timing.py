@@ -12,6 +12,7 @@ import psutil
 import torch
 
 HAS_BYZFL = find_spec("byzfl") is not None
+HAS_PFL = find_spec("pfl") is not None
 
 
 @dataclass

@@ -13,18 +13,32 @@ from torch import Tensor, nn
 from fl_modules.algorithms.federated import Federated
 from fl_modules.algorithms.workbench import Workbench, resolve_precision
 from fl_modules.data import Dataset
-from fl_modules.engine import Examples, Job, Network, Recipe, train
-from fl_modules.engine.network import Path, flatten_weights
+from fl_modules.engine import Examples, Job, Recipe, make_network, train
+from fl_modules.engine.paths import Path, flatten_weights
 from fl_modules.models import MODELS, make_model
 from fl_modules.settings import parse_settings
 
 from ..report.formats import markdown
-from . import peer
-from .timing import HAS_BYZFL, Bench
+from . import byzfl_peer, pfl_peer
+from .timing import HAS_BYZFL, HAS_PFL, Bench
 
 _GREY, _COLOUR = (1, 28, 28), (3, 32, 32)
 _NETS = {"MNIST net": (_GREY, 600), "CIFAR net": (_COLOUR, 500)}
-_HEADER = ["model", "method", "thousand samples/s", "× plain loop", "× ByzFL", "cold (s)", "peak (MB)"]
+_HEADER = ["model", "method", "thousand samples/s", "× plain loop", "× ByzFL", "× pfl", "cold (s)", "peak (MB)"]
+
+
+def _model(spec: Any, shape: tuple[int, ...]) -> nn.Module:
+    return make_model(MODELS.resolve(spec), shape, 10)
+
+
+def _small_cnn(shape: tuple[int, ...], blocks: list[tuple[int, int, int]]) -> nn.Module:
+    """Each block is its channels, kernel size and padding."""
+    layers: list[nn.Module] = []
+    for outputs, size, padding in blocks:
+        layers += [nn.LazyConv2d(outputs, size, padding=padding), nn.ReLU(), nn.MaxPool2d(2)]
+    module = nn.Sequential(*layers, nn.Flatten(), nn.LazyLinear(64), nn.ReLU(), nn.Linear(64, 10))
+    module(torch.zeros(1, *shape))
+    return module
 
 
 def _data(shape: tuple[int, ...], count: int, tests: int = 10) -> Dataset:
@@ -45,36 +59,33 @@ def _plain_loop(module: nn.Module, inputs: Tensor, labels: Tensor, recipe: Recip
 
 
 def _train(
-    bench: Bench, title: str, spec: Any, shape: tuple[int, ...], size: int, recipe: Recipe, small_net: bool
+    bench: Bench, title: str, module: nn.Module, shape: tuple[int, ...], size: int, recipe: Recipe, small_net: bool
 ) -> list[list[str]]:
-    module = make_model(MODELS.resolve(spec), shape, 10).to(bench.device)
+    module = module.to(bench.device)
     made = _data(shape, 10 * size)
     data, weights = Examples(made.inputs, made.labels, bench.device), flatten_weights(module)
     inputs, samples = data.inputs[:size].contiguous(), size * recipe.epochs
     rivals: dict[str, tuple[int, Callable[[], object]]] = {}
     rivals["plain loop"] = 1, partial(_plain_loop, module, inputs, data.labels[:size], recipe)
     if HAS_BYZFL and small_net:
-        rivals["ByzFL"] = 1, peer.client(module, shape, size, recipe.epochs, bench.device)
+        rivals["ByzFL"] = 1, byzfl_peer.client(module, shape, size, recipe.epochs, bench.device)
+    if HAS_PFL and small_net:
+        rivals["pfl"] = 1, pfl_peer.client(module, inputs, data.labels[:size], recipe)
 
     def enter(name: str, clients: int, precision: str, path: Path | None = None) -> None:
-        network = Network(module, data.inputs[:3], resolve_precision(precision, bench.device), path)
+        network = make_network(module, data.inputs[:3], resolve_precision(precision, bench.device), path)
         jobs = [Job(weights, np.arange(size) + key % 10 * size, key, recipe) for key in range(clients)]
         rivals[f"{name}: {network.path}, {network.precision}, {clients} clients"] = (
             clients,
             partial(train, network, data, jobs),
         )
 
-    many = (
-        4
-        if bench.small
-        else 1000
-        if bench.on_gpu and small_net
-        else 100
-        if bench.on_gpu
-        else 7
-        if len(weights) < 1e6
-        else 1
-    )
+    if bench.small:
+        many = 4
+    elif bench.on_gpu:
+        many = 1000 if small_net else 100
+    else:
+        many = 7 if len(weights) < 1e6 else 1
     if small_net:
         enter("baseline", many, "fp32", "vmap")
     enter("byzlab", many, "auto")
@@ -96,6 +107,7 @@ def _train(
             own.rate(rivals[name][0] * samples),
             ratio(name, "plain loop"),
             ratio(name, "ByzFL"),
+            ratio(name, "pfl"),
             f"{own.cold:.2f}",
             f"{own.peak_bytes / 1e6:.0f}",
         ]
@@ -104,23 +116,48 @@ def _train(
 
 
 def small_nets(bench: Bench) -> str:
-    recipe = Recipe(lr=0.01)
-    tables = [
-        _train(bench, title, "cnn", shape, 8 if bench.small else n, recipe, True) for title, (shape, n) in _NETS.items()
-    ]
-    return markdown(_HEADER, [row for table in tables for row in table])
+    rows = []
+    for title, (shape, size) in _NETS.items():
+        rows += _train(bench, title, _model("cnn", shape), shape, 8 if bench.small else size, Recipe(lr=0.01), True)
+    return markdown(_HEADER, rows)
 
 
 def other_models(bench: Bench) -> str:
     models = {
-        "MLP 784-200-10": ({"name": "mlp", "hidden": 200}, _GREY, 600, 5),
-        "1.66M CNN": ("cnn_large", _GREY, 600, 1),
-        "ResNet-18, GroupNorm": ({"name": "resnet18", "norm": "group"}, _COLOUR, 256, 1),
+        "3×3, padded: 8, 16": (_small_cnn(_GREY, [(8, 3, 1), (16, 3, 1)]), _GREY, 600, 5),
+        "3×3, three blocks: 8, 12, 24": (_small_cnn(_COLOUR, [(8, 3, 1), (12, 3, 1), (24, 3, 0)]), _COLOUR, 500, 5),
+        "7×7, padded, and 4×4: 6, 12": (_small_cnn(_COLOUR, [(6, 7, 2), (12, 4, 0)]), _COLOUR, 500, 5),
+        "MLP 784-200-10": (_model({"name": "mlp", "hidden": 200}, _GREY), _GREY, 600, 5),
+        "1.66M CNN": (_model("cnn_large", _GREY), _GREY, 600, 1),
+        "Poster's CNN": (_model("cnn_poster", _GREY), _GREY, 600, 1),
+        "ResNet-18, GroupNorm": (_model({"name": "resnet18", "norm": "group"}, _COLOUR), _COLOUR, 256, 1),
     }
     rows = []
-    for title, (spec, shape, size, epochs) in models.items():
-        rows += _train(bench, title, spec, shape, 4 if bench.small else size, Recipe(epochs, lr=0.01), False)
+    for title, (module, shape, size, epochs) in models.items():
+        rows += _train(bench, title, module, shape, 4 if bench.small else size, Recipe(epochs, lr=0.01), False)
     return markdown(_HEADER, rows)
+
+
+def evaluation(bench: Bench) -> str:
+    rows, count = [], 50 if bench.small else 10_000
+    for title, (shape, _) in _NETS.items():
+        module, made = _model("cnn", shape).to(bench.device), _data(shape, count)
+        data = Examples(made.inputs, made.labels, bench.device)
+        network, weights = make_network(module, data.inputs[:3]), flatten_weights(module)
+        timings = bench.race(
+            {
+                "plain": partial(_plain_accuracy, module.eval(), data.inputs.contiguous(), data.labels),
+                "ours": partial(network.score, weights[None], data.inputs[None], data.labels[None]),
+            }
+        )
+        ours, plain = timings["ours"], timings["plain"]
+        rows.append([title, ours.rate(count), plain.rate(count), f"{ours.faster_than(plain):.2f}"])
+    return markdown(["model", "byzlab, thousand samples/s", "plain loop", "× plain loop"], rows)
+
+
+@torch.no_grad()
+def _plain_accuracy(module: nn.Module, inputs: Tensor, labels: Tensor) -> Tensor:
+    return (torch.cat([module(batch).argmax(1) for batch in inputs.split(256)]) == labels).float().mean()
 
 
 def whole_rounds(bench: Bench) -> str:
@@ -137,7 +174,7 @@ def whole_rounds(bench: Bench) -> str:
             "training": partial(train, stack.bench.network, stack.bench.train, jobs),
         }
         if HAS_BYZFL:
-            rivals["ByzFL"] = peer.whole_round(stack.bench.module(), shape, size, tests, bench.device)
+            rivals["ByzFL"] = byzfl_peer.whole_round(stack.bench.module(), shape, size, tests, bench.device)
         timings, samples = bench.race(rivals), 7 * 5 * size
         ours, theirs = timings["round"], timings.get("ByzFL")
         against = [theirs.rate(samples), f"{runs * ours.faster_than(theirs):.2f}"] if theirs else ["not installed", ""]

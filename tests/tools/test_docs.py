@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from ruamel.yaml import YAML
 
+from byzlab.bench.timing import HAS_PFL
 from byzlab.cli import main
 from byzlab.contest import open_study
 from byzlab.planning import Planner
@@ -105,10 +106,9 @@ def test_a_new_project_from_a_git_url(folder, monkeypatch):
 
 
 def test_the_benchmark_runs(capsys):
-    assert (
-        main(["bench", "training", "rounds", "defenses", "population", "--small", "--repeats", "1", "--device", "cpu"])
-        == 0
-    )
+    parts = ["training", "evaluation", "rounds", "defenses", "population"]
+    assert main(["bench", *parts, "--small", "--repeats", "1", "--device", "cpu"]) == 0
     text = capsys.readouterr().out
     assert text.count("| ByzFL |") == 3
+    assert text.count("| pfl |") == (2 if HAS_PFL else 0)
     assert re.search(r"\| multikrum \| [\d.]+ \([\d.]+×\) \|", text)
