@@ -108,6 +108,11 @@ class Learning(Settings):
     partition: Annotated[Choice, _named(PARTITIONS), _SPEC] = _field("iid", "How clients get their examples.")
     samples: int | None = _field(None, "Examples for each client; `null` shares out all of them.", ge=1)
     rounds: int = _field(_BY_DATASET, "Rounds of training.", ge=1, le=MOST_ROUNDS)
+    recorded_rounds: int | None = _field(
+        None,
+        "Keeps the series only at so many even steps, round 1 and the `evaluations`. `null` is every round.",
+        ge=1,
+    )
     lr: float = _field(0.1, "The clients' learning rate.", gt=0)
     precision: Literal["auto", "fp32", "bf16"] = _field(
         "auto", "Of training's products. `auto` is `bf16` on a GPU that has it, and otherwise `fp32`."

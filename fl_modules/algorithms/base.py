@@ -20,6 +20,8 @@ class Run(Component, ABC):
 
     def __init__(self, settings: Settings, rounds: int) -> None:
         self.seed, self.rounds = settings.seed, rounds
+        self._recorded_rounds: int | None = getattr(settings, "recorded_rounds", None)
+        self._evaluations: int | None = getattr(settings, "evaluations", None)
         self.state.update(round=0, series={}, diverged=False)
 
     @property
@@ -40,13 +42,24 @@ class Run(Component, ABC):
 
     def scored_now(self, evaluations: int | None) -> bool:
         """Whether the round just played is one of so many even steps, which end with the last."""
-        steps = evaluations or self.rounds
-        return self.round * steps // self.rounds > (self.round - 1) * steps // self.rounds
+        return self._is_even_step(self.round, evaluations or self.rounds)
+
+    def _is_even_step(self, played: int, steps: int) -> bool:
+        return played * steps // self.rounds > (played - 1) * steps // self.rounds
+
+    def _is_recorded(self, played: int) -> bool:
+        if self._recorded_rounds is None or played in (1, self.round):  # a run that diverged stops between steps
+            return True
+        return any(self._is_even_step(played, steps) for steps in (self._recorded_rounds, self._evaluations) if steps)
 
     def result(self) -> dict[str, Any]:
         """Plain data: the `summary` of the run, and its `series` by round."""
         series = {name: [*values, *[None] * self.round][: self.round] for name, values in self.state["series"].items()}
         summary = {"status": "diverged" if self.state["diverged"] else "ok", **self.summary(series)}
+        # Thinned only now, so that the summary is that of every round.
+        recorded = [self._is_recorded(played) for played in range(1, self.round + 1)]
+        for name, values in series.items():
+            series[name] = [value if kept else None for value, kept in zip(values, recorded, strict=True)]
         return {"summary": summary, "series": series}
 
     def timing(self) -> Metrics:
