@@ -14,6 +14,10 @@ class NotApplicableError(InputError):
     """A rule that cannot be computed at this n and f."""
 
 
+class AbsentDataError(InputError):
+    """A dataset that is not on this machine."""
+
+
 class TrainingError(Exception):
     """Some runs failed. The message says which, and why."""
 

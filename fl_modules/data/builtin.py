@@ -15,6 +15,7 @@ from .registry import DATASETS
 from .source import Dataset, Part, Source
 
 _IDX_FILES = [f"{part}-{kind}-ubyte" for part in ("train", "t10k") for kind in ("images-idx3", "labels-idx1")]
+_PHISHING_FILE = "phishing.libsvm"
 
 
 class _Torchvision(Source):
@@ -30,15 +31,18 @@ class _Torchvision(Source):
         names = ", ".join(f"{name}.gz" for name in _IDX_FILES)
         return f"{names} from {getattr(datasets, self.reader).mirrors[0]} in {folder / self.reader / 'raw'}"
 
+    def needs_download(self, folder: Path) -> bool:
+        return not all(file.exists() for file in self.expected(folder))
+
     def files(self, folder: Path) -> list[Path]:
-        if not all(file.exists() for file in self.expected(folder)):
+        if self.needs_download(folder):
             self.read(folder, train=True)
         return self.expected(folder)
 
     def read(self, folder: Path, train: bool) -> Part:
         from torchvision import datasets
 
-        missing = not all(file.exists() for file in self.expected(folder))
+        missing = self.needs_download(folder)
         try:
             part = getattr(datasets, self.reader)(folder, train=train, download=missing)
         except (OSError, RuntimeError) as error:
@@ -124,9 +128,12 @@ class Phishing(Source):
 
     url: ClassVar[str] = "https://www.csie.ntu.edu.tw/~cjlin/libsvmtools/datasets/binary/phishing"
 
+    def needs_download(self, folder: Path) -> bool:
+        return not (folder / _PHISHING_FILE).exists()
+
     def files(self, folder: Path) -> list[Path]:
-        file = folder / "phishing.libsvm"
-        if not file.exists():
+        file = folder / _PHISHING_FILE
+        if self.needs_download(folder):
             try:
                 with urlopen(self.url, timeout=60) as response:
                     write_atomically(file, response.read())

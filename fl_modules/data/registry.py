@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import InputError
+from ..errors import AbsentDataError, InputError
 from ..plugins import describe_error
 from ..registry import Factory, Registry, parameters_of, with_options
 from .source import Dataset, Part, Source
@@ -34,7 +34,8 @@ class _TorchSource(Source):
         except InputError:
             raise
         except Exception as error:
-            raise InputError(f"the dataset could not be read:\n{describe_error(error)}") from error
+            kind = AbsentDataError if isinstance(error, FileNotFoundError) else InputError
+            raise kind(f"the dataset could not be read:\n{describe_error(error)}") from error
 
     def _read(self, folder: Path) -> Dataset:
         import torch

@@ -9,7 +9,7 @@ from typing import ClassVar, Literal
 
 import numpy as np
 
-from ..errors import InputError
+from ..errors import AbsentDataError, InputError
 from ..seeds import stream
 
 Kind = Literal["grey", "colour", "tiny", "table"]
@@ -88,6 +88,9 @@ class Source(ABC):
     @abstractmethod
     def load(self, folder: Path) -> Dataset: ...
 
+    def needs_download(self, folder: Path) -> bool:
+        return False
+
     def digest(self, folder: Path) -> str:
         total = hashlib.sha256()
         for file in self.files(folder):
@@ -103,5 +106,5 @@ def locate(path: str, folder: Path) -> Path:
     """A path is taken from the data folder, unless it is absolute or starts with `./` or `../`."""
     place = Path(path) if path.startswith(("./", "../")) else folder / Path(path).expanduser()
     if not place.exists():
-        raise InputError(f"{place} does not exist; a path is taken from the data folder unless it starts with ./")
+        raise AbsentDataError(f"{place} does not exist; a path is taken from the data folder unless it starts with ./")
     return place
