@@ -56,6 +56,7 @@ stages:
       outs:
         - reports/${item}/runs.csv: {cache: false, persist: true}
         - reports/${item}/provenance.csv: {cache: false, persist: true}
+        - reports/${item}/records.jsonl.xz: {cache: false, persist: true}
         - reports/${item}/tables: {cache: false, persist: true}
         - reports/${item}/figures: {cache: false, persist: true}
       metrics:

@@ -117,6 +117,7 @@ studies:
     attack: {name: suite, finalists: 6, trials: 0}
     validation: 0.1
     evaluations: 5
+    recorded_rounds: 5
     seed: 200
     cases:
       - defense: &told_f
@@ -153,6 +154,7 @@ studies:
     byzantine: 30
     attack: suite
     evaluations: 5
+    recorded_rounds: 5
     seed: [10, 11, 12]
     cases:
       - {defense: fltrust, server_samples: 300}
@@ -206,6 +208,7 @@ studies:
     samples: 256
     rounds: 120
     evaluations: 5
+    recorded_rounds: 5
     seed: 10
     defense:
       - collusion_graph
@@ -234,6 +237,7 @@ studies:
     samples: [16, 48, 128]
     partition: {name: dirichlet, concentration: [3, 10, 100]}
     lambda: [0, 0.2, 0.4, 0.6, 0.8, 1]
+    recorded_rounds: 10
     seed: [0, 1, 2, 3, 4]
 
   # Weight decay makes the problem strongly convex, as the convergence theorem needs.
@@ -253,6 +257,7 @@ studies:
     dataset: [mnist, mnist_binary]
     byzantine: [0, 3, 6, 9]
     lambda: [0, 0.2, 0.4, 0.6, 0.8, 1]
+    recorded_rounds: 10
     seed: [0, 1, 2, 3, 4]
 
   # Searches. Each is scored on test data with the study's seeds.
@@ -260,6 +265,7 @@ studies:
     algorithm: personalized
     dataset: phishing
     byzantine: [0, 3, 6, 9]
+    recorded_rounds: 10
     seed: [0, 1, 2, 3, 4]
     tune: {best: {lambda: [0, 1]}}
 
@@ -268,6 +274,7 @@ studies:
     defense: [multikrum, ag_multikrum, auror, ag_auror]
     attack: [lie, fe]
     byzantine: 30
+    recorded_rounds: 20
     seed: [0, 1, 2, 3, 4]
     tune: {worst: {epsilon: [0, 10]}, trials: 18, seeds: [1000, 1001]}
 
@@ -276,5 +283,6 @@ studies:
     dataset: phishing
     attack: lie
     byzantine: 6
+    recorded_rounds: 10
     seed: [0, 1, 2, 3, 4]
     tune: {best: {lambda: [0, 1]}, worst: {epsilon: [-5, 5]}, trials: 12}

@@ -8,25 +8,28 @@ from tqdm import tqdm
 from fl_modules.errors import InputError
 
 from .contest import open_study
-from .planning import Planner, digest
+from .planning import Planner
 from .project import Project
+from .published import read_published
 from .snapshots import Snapshot
-from .store import DamagedRecordError
+from .store import DamagedRecordError, digest
 
 
 def unused(project: Project) -> list[Path]:
-    """A run is in use if a report names it, or if today's code would train it for any study or search."""
+    """A run is in use if a report names it, or if today's code would use it for any study or search."""
     snapshot, planner = Snapshot(project), Planner(project)
     reported: set[str] = set()
     for folder in project.root.glob("reports/*/"):
         reported |= {run.outcome["key"] for run in snapshot.runs(folder.name)}
+        reported |= {record["key"] for record in read_published(folder).records}
         trials = snapshot.table(f"reports/{folder.name}/tuning/trials.csv")
         reported |= {key for trial in trials for key in trial["runs"].split()}
     wanted, tuned_code = set(), set()
     for name in project.params.studies:
         study = open_study(planner, name)
         for run in map(planner.draft, study.drafts):
-            wanted.add(digest([run.values, run.basis["code"]]))
+            for numerics in (planner.numerics, *planner.loaded.numerics):  # they decide what `precision: auto` is
+                wanted.add(digest([run.with_numerics(numerics).values, run.basis["code"]]))
             if study.is_adaptive:  # whose values are not known without replaying the search
                 tuned_code.add(run.basis["code"])
 

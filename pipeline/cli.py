@@ -36,6 +36,13 @@ def _load(arguments: Arguments) -> None:
     load(_project(arguments), arguments.studies)
 
 
+def _report(arguments: Arguments) -> None:
+    from .interim import report_stored
+
+    project = _project(arguments)
+    report_stored(project, arguments.studies or project.params.run)
+
+
 def _repro(arguments: Arguments) -> int:
     from .repro import repro
 
@@ -129,8 +136,10 @@ def _parser() -> argparse.ArgumentParser:
         help="train just these runs, and mark the rest as not run",
     )
 
-    load = command(_load, "put committed reports into MLflow, without training")
+    load = command(_load, "take published runs into the store and MLflow, without training")
     load.add_argument("studies", nargs="*", metavar="STUDY", help="by default, all under reports/")
+
+    report = command(_report, "write reports and records from the runs stored so far, without training")
 
     repro = command(_repro, "run `dvc repro` on studies that are not under `run`")
     repro.add_argument("studies", nargs="+", metavar="STUDY")
@@ -149,7 +158,7 @@ def _parser() -> argparse.ArgumentParser:
     plan = command(_plan, "say what is stored, what would train and why, and roughly at what cost")
     verify = command(_verify, "retrain a sample of stored runs and compare; exits 1 if any is different")
     verify.add_argument("--sample", type=int, default=3, metavar="N", help="runs of each study (default 3)")
-    for own in (run, plan, verify):
+    for own in (run, report, plan, verify):
         own.add_argument("studies", nargs="*", metavar="STUDY", help="by default, those under `run`")
         own.add_argument("--devices", help="auto, cpu, cuda, a number of workers, or a list such as cuda:0,cuda:1")
 

@@ -11,10 +11,10 @@ from fl_modules.errors import InputError
 
 from .grid import Point, expand, is_suite
 from .naming import PAIRINGS, standings_key, without_pairings
-from .planning import Planned, Planner, as_row, digest, distinct
+from .planning import Planned, Planner, as_row, distinct
 from .rehearsal import Rehearsal
 from .searches import with_values
-from .store import Record
+from .store import Record, digest
 from .study import Outcomes, Study
 from .suite import Suite
 

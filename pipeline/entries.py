@@ -56,12 +56,12 @@ def run_entry(record: Record) -> Entry:
 
 
 def _left_out(series: Record) -> dict[str, str]:
-    if _LEFT_OUT[0] not in series or None in series[_LEFT_OUT[0]]:
-        return {}
-    lines = [f"round,{','.join(_LEFT_OUT)}"]
-    for step, groups in enumerate(zip(*(series[name] for name in _LEFT_OUT), strict=True), 1):
-        lines.append(",".join([str(step), *(" ".join(map(str, ids)) for ids in groups)]))
-    return {"left_out.csv": "\n".join(lines) + "\n"}
+    """For the recorded rounds in which the rule chose among the clients."""
+    lines = []
+    for step, groups in enumerate(zip(*(series.get(name, ()) for name in _LEFT_OUT), strict=True), 1):
+        if None not in groups:
+            lines.append(",".join([str(step), *(" ".join(map(str, ids)) for ids in groups)]))
+    return {"left_out.csv": "\n".join([f"round,{','.join(_LEFT_OUT)}", *lines]) + "\n"} if lines else {}
 
 
 def search_entries(outcome: Record) -> Iterator[Entry]:

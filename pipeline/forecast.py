@@ -1,8 +1,6 @@
 """`byzlab plan`: what would train, why, and at what cost."""
 
 from collections import Counter
-from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
 
 from tqdm import tqdm
@@ -12,13 +10,14 @@ from fl_modules.errors import TrainingError
 from .contest import open_study
 from .executors import make_workers
 from .executors.task import Failure, Worker
+from .fetching import fetch_to_train
 from .packing import Queue, cost
 from .planning import Planned, Planner
+from .progress import replay
 from .project import Project
 from .snapshots import BASIS, Reported, Snapshot, as_text, identity, value_sets
 from .store import Record
-from .study import Study
-from .training import stored, task_for
+from .training import task_for
 
 _PROBE_SECONDS = 2
 _RUN_BYTES, _POINT_BYTES = 20_000, 270  # most of it is MLflow's rows and their indexes
@@ -26,38 +25,18 @@ _RUN_BYTES, _POINT_BYTES = 20_000, 270  # most of it is MLflow's rows and their 
 
 def forecast(project: Project, name: str) -> str:
     study = open_study(Planner(project), name)
-    runs = study.check()
+    fetch_to_train(study)  # the estimate trains a few rounds
+    progress = replay(study)
+    missing = progress.missing
+    text = f"{name}: {len(progress.stored)} runs stored, {len(missing)} to train"
     if study.is_adaptive:
-        missing, total = _next_in_search(study)
-        text = f"{name}: {total - len(missing)} runs stored, {len(missing)} to train next"
-        text += ", and more as its searches go on" if missing else ""
-    else:
-        missing = [run for run in runs if stored(project, run) is None]
-        text = f"{name}: {len(runs) - len(missing)} runs stored, {len(missing)} to train"
+        text += " next, and more as its searches go on" if missing else " next"
     if not missing:
         return text
     reasons = _reasons(missing, Snapshot(project).runs(name))
     seconds, size = _estimate(project, missing)
     costs = f"roughly {tqdm.format_interval(seconds)} and {tqdm.format_sizeof(size, 'B')}"
     return "\n".join([text, *(f"  {count} {reason}" for reason, count in reasons.most_common()), f"  {costs}"])
-
-
-class _NotStoredError(Exception):
-    pass
-
-
-def _next_in_search(study: Study) -> tuple[list[Planned], int]:
-    """Replays the searches through the store, up to the first runs that it lacks. Also counts all that it met."""
-    met: dict[str, Planned] = {}
-
-    def look_up(title: str, runs: Sequence[Planned]) -> None:
-        met.update({run.key: run for run in runs})
-        if any(stored(study.project, run) is None for run in runs):
-            raise _NotStoredError
-
-    with suppress(_NotStoredError):
-        look_up(study.name, study.runs(study.resolve(look_up, {})))
-    return [run for run in met.values() if stored(study.project, run) is None], len(met)
 
 
 def _reasons(missing: list[Planned], before: list[Reported]) -> Counter[str]:

@@ -20,6 +20,10 @@ class Point:
     written: dict[str, Any]
     place: tuple[str | int, ...]
 
+    @property
+    def study(self) -> str:
+        return str(self.place[1])
+
 
 def expand(project: Project, study: str) -> list[Point]:
     base = dict(project.study(study))

@@ -1,4 +1,4 @@
-"""`byzlab load`: puts committed reports into MLflow, so that their runs can be browsed without training."""
+"""`byzlab load`: takes published records into the store, and reported runs into MLflow, without training."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -6,35 +6,97 @@ from dataclasses import replace
 
 from tqdm import tqdm
 
-from fl_modules.errors import unknown
+from fl_modules.errors import InputError, unknown
+from fl_modules.files import write_atomically
 
-from .entries import Entry, run_entry, summary_entry
+from .contest import open_study
+from .entries import Entry, run_entry, search_entries, summary_entry
+from .loaded import Loaded
 from .naming import names
+from .planning import Planner
 from .project import Project, say
+from .published import RECORDS_FILE, Published, read_published, without_labels, without_timings
 from .publishing import open_experiment, tolerating_outage
-from .report.thinning import read_curves
+from .report.series import read_thinned
 from .snapshots import BASIS, Snapshot
+from .store import DamagedRecordError, Record
 
 
 def load(project: Project, studies: Sequence[str]) -> None:
-    reported = sorted(file.parent.name for file in project.root.glob("reports/*/runs.csv"))
+    files = [file for name in ("runs.csv", RECORDS_FILE) for file in project.root.glob(f"reports/*/{name}")]
+    reported = sorted({file.parent.name for file in files})
     for study in studies:
         if study not in reported:
             raise unknown("reported study", study, reported)
+    published = {study: read_published(project.reports(study)) for study in studies or reported}
+    for study, own in published.items():
+        take_in(project, study, own.records)
     with project.turn(), tolerating_outage(project):
-        for study in studies or reported:
-            experiment = open_experiment(project, study)
-            # A run that is there already may have its whole curves.
-            new = [entry for entry in _entries(project, study) if entry.identity not in experiment.runs]
-            for entry in tqdm(new, desc=study, leave=False, disable=None):
-                experiment.log(entry)
-            say(f"{study}: {len(new)} runs added to MLflow")
+        for study, own in published.items():
+            _log(project, study, own)
 
 
-def _entries(project: Project, study: str) -> Iterator[Entry]:
-    runs, curves = Snapshot(project).runs(study), read_curves(project.reports(study))
+def take_in(project: Project, study: str, records: list[Record]) -> None:
+    """Adds published records to the store, and lets them stand for their runs on any device."""
+    if not records:
+        return
+    with project.turn("reports"):
+        loaded = Loaded(project)
+        loaded.add(study, records)
+        if (partition := project.reports(study) / "partition.csv").exists():
+            write_atomically(loaded.partition(study), partition.read_bytes())
+        new = [record for record in map(without_labels, records) if _is_new(project, record)]
+        for record in new:
+            project.store.put(record)
+    say(f"{study}: {len(new)} of {len(records)} published records added to the store")
+    if study in project.params.studies:
+        _say_if_outdated(project, study, records)
+
+
+def _is_new(project: Project, record: Record) -> bool:
+    """A stored record stays, unless it is damaged or the same but for lacking the timings."""
+    try:
+        kept = project.store.get(record["key"])
+    except DamagedRecordError as error:
+        say(f"{error}; the published record replaces it.")
+        return True
+    return kept is None or (kept != record and kept == without_timings(record))
+
+
+def _say_if_outdated(project: Project, study: str, records: list[Record]) -> None:
+    try:
+        runs = open_study(Planner(project), study).check_with_sources()
+    except InputError as error:  # its runs can be browsed all the same
+        return say(f"{study} cannot be planned, so its records may be outdated: {error}")
+    for part in ("code", "data"):
+        today = {None, *(run.basis.get(part) for run in runs)}
+        if outdated := sum(record["basis"].get(part) not in today for record in records):
+            say(f"{study}: {outdated} records were made with other {part} than the study now has, and do not count")
+    return None
+
+
+def _log(project: Project, study: str, published: Published) -> None:
+    experiment = open_experiment(project, study)
+    before = {logged.id for logged in experiment.runs.values()}
+    whole = [
+        run_entry(record | project.store.require(record["key"])) for record in published.records if "row" in record
+    ]
+    # A run that is there already may have its whole curves.
+    thinned = _thinned_entries(project, study, skipped={*experiment.runs, *(entry.identity for entry in whole)})
+    searches = [entry for outcome in published.searches for entry in search_entries(outcome)]
+    entries = [*whole, *thinned, *searches, summary_entry(project.reports(study))]
+    for entry in tqdm(entries, desc=study, leave=False, disable=None):
+        experiment.log(entry)
+    say(f"{study}: {sum(logged.id not in before for logged in experiment.runs.values())} runs added to MLflow")
+
+
+def _thinned_entries(project: Project, study: str, skipped: set[str]) -> Iterator[Entry]:
+    """The runs of reports that have no records."""
+    runs, curves = Snapshot(project).runs(study), read_thinned(project.reports(study))
     rows = [{name: _typed(value) for name, value in run.settings.items()} for run in runs]
     for run, row, name in zip(runs, rows, names(rows), strict=True):
+        if run.outcome["key"] in skipped:
+            continue
         outcome, made = dict(run.outcome), {name: value for name, value in run.provenance.items() if value}
         key, guaranteed = outcome.pop("key"), outcome.pop("guaranteed")
         series = {n: list(map(own.get, range(1, max(own) + 1))) for n, own in curves.get(key, {}).items()}
@@ -48,7 +110,6 @@ def _entries(project: Project, study: str) -> Iterator[Entry]:
         )
         # The extra param also makes the run give way to the whole one, once that is trained here.
         yield replace(entry, params={**entry.params, "curves": "thinned"})
-    yield summary_entry(project.reports(study))
 
 
 def _typed(text: str) -> object:

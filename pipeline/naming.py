@@ -19,6 +19,11 @@ def standings_key(study: str) -> str:
     return f"{study}/suite"
 
 
+def trials_key(study: str) -> str:
+    """Where the records of its trial runs are among them."""
+    return f"{study}/trials"
+
+
 def axes(rows: Sequence[Row]) -> list[str]:
     """Those that vary, seed aside, without any that merely follow others, as `rounds` follows the dataset."""
     settings = dict.fromkeys([*_FIRST, *(name for row in rows for name in row if "." not in name)])

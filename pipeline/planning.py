@@ -1,11 +1,11 @@
 """Resolves and checks each run's settings, and gives it the key under which it is stored."""
 
-import hashlib
 import json
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from functools import cached_property
+from itertools import compress
 from typing import Any
 
 from fl_modules import plugins
@@ -16,14 +16,14 @@ from fl_modules.registry import Choice
 from fl_modules.settings import Learning, Settings, parse_settings
 
 from .code import Code, Symbol, own_symbol, symbol
+from .datasets import Datasets, dataset_id
 from .devices import device_kind, numerics
 from .grid import Point
+from .loaded import Loaded
 from .project import Project
 from .rehearsal import Rehearsal
-
-
-def digest(value: Any) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:24]
+from .snapshots import as_text, matching
+from .store import run_key
 
 
 @dataclass(frozen=True)
@@ -34,6 +34,12 @@ class Planned:
     guaranteed: bool
     sources: dict[str, bytes]
     """The files of the project that its code is in."""
+    has_data: bool = True
+    """If not, its basis holds the digest that loaded runs had for the data, and it cannot be trained as it is."""
+
+    def with_numerics(self, numerics: str) -> "Planned":
+        """The same run as another kind of device, or another torch, has it."""
+        return replace(self, basis={**self.basis, "numerics": numerics})
 
     @cached_property
     def values(self) -> dict[str, Any]:
@@ -45,7 +51,7 @@ class Planned:
 
     @cached_property
     def key(self) -> str:
-        return digest([self.values, self.basis])
+        return run_key(self.values, self.basis)
 
     @cached_property
     def row(self) -> dict[str, Any]:
@@ -88,6 +94,8 @@ class Planner:
         self.project = project
         plugins.forget()
         self.code = Code([project.root])
+        self.loaded = Loaded(project)
+        self.datasets = Datasets(project.data)
         self._known: dict[str, Any] = {}
         with project.document.blame():
             self.numerics = numerics(device_kind(project.params))
@@ -100,10 +108,7 @@ class Planner:
                 written["dataset"] = self._dataset(written.get("dataset", "mnist"))
             if get_close_matches(str(written.get("attack")), ["suite"], cutoff=0.8):
                 raise InputError(f"attack: {unknown('attack', written['attack'], ['suite'])}")
-            settings = parse_settings(written)
-            if getattr(settings, "engine", None) in ("triton", "graphed") and self.numerics.startswith("cpu"):
-                raise InputError(f"engine: {written['engine']} needs a GPU")
-            return settings
+            return parse_settings(written)
 
     def settings(self, point: Point) -> Settings:
         settings = self.parse(point)
@@ -119,15 +124,29 @@ class Planner:
         return Planned(settings, {"code": code, "numerics": self.numerics}, self._guaranteed(settings), sources)
 
     def plan(self, points: Iterable[Point]) -> list[Planned]:
-        """Checks every run before it touches any data."""
-        return [self._with_data(run) for run in [self.draft(point) for point in points]]
+        """Checks every run before it touches any data, and downloads none."""
+        drafts = [(point, self.draft(point)) for point in points]
+        runs = []
+        for point, draft in drafts:
+            run = self._loaded_or_local(self._with_data(draft, point.study), point.study)
+            engine = getattr(run.settings, "engine", None)
+            if engine in ("triton", "graphed") and run.basis["numerics"].startswith("cpu"):
+                with self.project.document.blame(*point.place, fallback=point.place[:2]):
+                    raise InputError(f"engine: {engine} needs a GPU")
+            runs.append(run)
+        return runs
 
-    def _with_data(self, run: Planned) -> Planned:
+    def _with_data(self, run: Planned, study: str) -> Planned:
         if not isinstance(run.settings, Learning):
             return run
-        source = run.settings.dataset
-        data = self._once(f"data {source.spec()}", lambda: source.build().digest(self.project.data)[:16])
-        return replace(run, basis={**run.basis, "data": data})
+        present = self.datasets.digest(run.settings.dataset)
+        data = present or self.loaded.data_digest(study, dataset_id(run.settings.dataset)) or "unknown"
+        return replace(run, basis={**run.basis, "data": data}, has_data=bool(present))
+
+    def _loaded_or_local(self, run: Planned, study: str) -> Planned:
+        """A loaded record stands for the run if their keys differ in nothing but the numerics."""
+        by_key = {own.key: own for own in (*map(run.with_numerics, self.loaded.numerics), run)}
+        return by_key[self.loaded.choose(study, run.key, by_key)]
 
     def _code(self, settings: Settings) -> tuple[str, dict[str, bytes]]:
         roots = code_roots(settings)
@@ -154,6 +173,15 @@ class Planner:
     def _guaranteed(self, settings: Settings) -> bool:
         rehearsal = Rehearsal.of(settings)
         return self._once(f"{settings.defense.spec()} {settings.attack.spec()} {rehearsal}", rehearsal.check)
+
+
+def chosen(runs: list[Planned], only: Sequence[str]) -> list[Planned]:
+    """Those that meet every `setting=value`."""
+    if not only:
+        return runs
+    if matches := list(compress(runs, matching([as_text(run.row) for run in runs], only))):
+        return matches
+    raise InputError("no run has all of the values under --only")
 
 
 def distinct(runs: Iterable[Planned]) -> list[Planned]:

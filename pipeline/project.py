@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from filelock import FileLock, Timeout
 
@@ -31,6 +31,8 @@ class Project:
     params: Params
     scratch: Path | None = None
     """A folder to use in place of the real store and checkpoints."""
+    scratch_results: Path | None = None
+    """A folder to use in place of `results/`."""
 
     @classmethod
     def open(cls, studies: Mapping[str, Any] | None = None, **overrides: Any) -> "Project":
@@ -79,7 +81,7 @@ class Project:
         return self.private / "checkpoints" / f"{key}.pt"
 
     def results(self, study: str) -> Path:
-        return self.root / "results" / study
+        return (self.scratch_results or self.root / "results") / study
 
     def export(self, study: str) -> Path:
         return self.results(study) / "runs.jsonl"
@@ -107,10 +109,13 @@ class Project:
         return done.stdout
 
     @contextmanager
-    def turn(self) -> Iterator[None]:
-        """One process at a time trains and writes. Another waits, and then finds the runs stored."""
+    def turn(self, work: Literal["runs", "reports"] = "runs") -> Iterator[None]:
+        """One process at a time trains and logs runs. Another waits, and then finds them stored.
+
+        Writing reports is a turn of its own, which need not wait for hours of training.
+        """
         self.private.mkdir(exist_ok=True)
-        lock = FileLock(self.private / "lock", is_singleton=True)
+        lock = FileLock(self.private / ("lock" if work == "runs" else "reports.lock"), is_singleton=True)
         try:
             lock.acquire(blocking=False)
         except Timeout:

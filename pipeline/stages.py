@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from itertools import compress
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,10 +11,9 @@ from fl_modules.files import write_atomically
 
 from .entries import folder_digest
 from .grid import is_adaptive
-from .naming import axes, standings_key
+from .naming import axes, standings_key, trials_key
 from .project import Project, say
 from .report.formats import fresh, write_or_remove
-from .snapshots import as_text, matching
 from .store import read_lines, write_lines
 
 if TYPE_CHECKING:
@@ -24,7 +23,7 @@ if TYPE_CHECKING:
 _CODE = {
     "tune": ("contest", "report.tuning"),
     "partition": ("partitioning",),
-    "tables": ("report.study",),
+    "tables": ("report.study", "published"),
     "variance": ("report.variance",),
 }
 
@@ -36,28 +35,49 @@ def plan(project: Project) -> None:
     """
     from .code import own_symbol
     from .contest import open_study
+    from .fetching import fetch_to_train
     from .planning import Planner
 
     planner, folder = Planner(project), project.root / "results" / "_plans"
     for name in project.params.run:
-        write_atomically(folder / f"{name}.runs", open_study(planner, name).fingerprint().encode())
+        study = open_study(planner, name)
+        fingerprint = study.fingerprint()
+        if planner.datasets.met_absent:
+            fetch_to_train(study)
+            fingerprint = study.fingerprint()
+        write_atomically(folder / f"{name}.runs", fingerprint.encode())
     for stage, modules in _CODE.items():
         digest = planner.code.digest(own_symbol(f"{__package__}.{module}") for module in modules)
         write_atomically(folder / f"{stage}.code", digest.encode())
 
 
 def tune(project: Project, name: str) -> None:
-    outcomes: Outcomes = {}
-    if is_adaptive(project.study(name)):
-        from .partitioning import divide
-        from .training import Trainer
+    if not is_adaptive(project.study(name)):
+        write_searches(project, name, {}, [])
+        return
+    from .fetching import fetch_to_train
+    from .partitioning import divide
+    from .training import Trainer
 
-        study = _open(project, name)
-        divide(project, name, study.check())
-        with project.turn(), Trainer(project) as trainer:
-            study.resolve(trainer.train, outcomes)
-    write_lines(project.searches(name), [outcomes])
-    with fresh(project.reports(name) / "tuning") as folder:
+    study = _open(project, name)
+    fetch_to_train(study)
+    divide(project, name, study.check())
+    trials: dict[str, Planned] = {}
+    with project.turn(), Trainer(project) as trainer:
+
+        def train_trials(title: str, runs: Sequence["Planned"]) -> None:
+            trainer.train(title, runs)
+            trials.update({run.key: run for run in runs})
+
+        outcomes = study.resolve(train_trials, {})
+    write_searches(project, name, outcomes, list(trials.values()))
+
+
+def write_searches(project: Project, name: str, outcomes: "Outcomes", trials: list["Planned"]) -> None:
+    """The trials' records go with the outcomes, since DVC may restore those for a store that lacks them."""
+    records = {trials_key(name): [project.store.require(run.key) for run in trials]} if trials else {}
+    write_lines(project.searches(name), [outcomes | records])
+    with project.turn("reports"), fresh(project.reports(name) / "tuning") as folder:
         own = outcomes.get(name, [])
         chosen = {o["name"]: {**o["chosen"], f"validation_{o['metric']}": o["score"]} for o in own}
         write_atomically(project.reports(name) / "tuned.json", json.dumps(chosen, indent=1).encode() + b"\n")
@@ -78,38 +98,67 @@ def partition(project: Project, name: str) -> None:
 
 def train(project: Project, name: str, only: Sequence[str] = ()) -> None:
     """With `only`, it trains the runs that match, and exports all that are stored."""
+    from .fetching import fetch_to_train
+    from .planning import chosen
     from .publishing import RunLogger
     from .study import labelled
-    from .training import Trainer, stored
+    from .training import Trainer
 
-    runs = planned_runs(project, name)
+    study, outcomes = _open(project, name), read_searches(project, name)
+    runs = study.runs(outcomes)
+    if study.planner.datasets.met_absent:
+        fetch_to_train(study, only)
+        runs = study.runs(outcomes)
     labels = labelled(runs)
     with project.turn():
         with Trainer(project) as trainer:
             log = RunLogger(project, name)
-            trainer.train(name, _chosen(runs, only), lambda record: log(record | labels[record["key"]]))
-        missing = {run.key: run.row for run in runs if only and stored(project, run) is None}
-        varying = axes([run.row for run in runs]) if missing else []
-        records = (project.store.require(key) | own for key, own in labels.items() if key not in missing)
-        write_lines(project.export(name), (record | {"axes": varying} if missing else record for record in records))
-        not_run = [{axis: row.get(axis) for axis in (*varying, "seed")} for row in missing.values()]
-        write_or_remove(project.reports(name) / "not_run.csv", not_run)
+            trainer.train(name, chosen(runs, only), lambda record: log(record | labels[record["key"]]))
+        export(project, name, runs, whole=not only)
 
 
-def _chosen(runs: list["Planned"], only: Sequence[str]) -> list["Planned"]:
-    if not (chosen := list(compress(runs, matching([as_text(run.row) for run in runs], only)))) and only:
-        raise InputError("no run has all of the values under --only")
-    return chosen
+def export(project: Project, name: str, runs: list["Planned"], whole: bool) -> None:
+    """Unless the study must be `whole`, runs that the store lacks are listed as not run.
+
+    The others then carry the `axes` of the whole study.
+    """
+    from .study import labelled
+    from .training import stored
+
+    missing = {} if whole else {run.key: run for run in runs if stored(project, run) is None}
+    varying = axes([run.row for run in runs]) if missing else []
+    records = (project.store.require(key) | own for key, own in labelled(runs).items() if key not in missing)
+    write_lines(project.export(name), (record | {"axes": varying} if missing else record for record in records))
+    write_not_run(project, name, list(missing.values()), varying)
+
+
+def write_not_run(project: Project, name: str, missing: list["Planned"], varying: list[str]) -> None:
+    rows = [{axis: run.row.get(axis) for axis in (*varying, "seed")} for run in missing]
+    with project.turn("reports"):
+        write_or_remove(project.reports(name) / "not_run.csv", rows)
 
 
 def tables(project: Project, name: str) -> None:
+    from .published import read_published, without_timings, write_published
     from .report.study import write_study
 
-    write_study(project.export(name), read_searches(project, name).get(standings_key(name), []), project.reports(name))
+    outcomes, reports = read_searches(project, name), project.reports(name)
+    standings = outcomes.get(standings_key(name), [])
+    is_whole = "axes" not in next(read_lines(project.export(name)))  # see `export`
+    with project.turn("reports"):
+        # Until a study is whole, its records only grow.
+        earlier = [] if is_whole else read_published(reports).records
+        records = chain(read_lines(project.export(name)), outcomes.get(trials_key(name), []), earlier)
+        # Timings would make every regeneration differ, but a leaderboard shows them.
+        write_published(reports, outcomes.get(name, []), records if standings else map(without_timings, records))
+        write_study(project.export(name), standings, reports)
+        (reports / "curves.csv").unlink(missing_ok=True)  # the thinned curves of older reports
+        if is_whole:  # DVC may have restored the export, with no `train` stage to remove this
+            (reports / "not_run.csv").unlink(missing_ok=True)
 
 
 def variance(project: Project, name: str) -> None:
-    with fresh(project.reports(name) / "variance") as folder:
+    with project.turn("reports"), fresh(project.reports(name) / "variance") as folder:
         if standings_key(name) in read_searches(project, name):
             (folder / "README.md").write_text("A study with a suite has no variance analysis.\n")
         elif any(record["row"]["algorithm"] == "federated" for record in read_lines(project.export(name))):
@@ -134,7 +183,7 @@ def report(project: Project) -> None:
     def state() -> bytes:
         return " ".join(map(folder_digest, (reports, package / "report", package / "claims"))).encode()
 
-    with project.turn():
+    with project.turn("reports"):
         if not receipt.exists() or receipt.read_bytes() != state():
             from .claims import write_ledgers
             from .report.page import write_page
@@ -150,11 +199,13 @@ FOR_ALL = {"plan": plan, "report": report, "publish": publish}
 
 def run(project: Project, names: Sequence[str], only: Sequence[str] = ()) -> None:
     """What `dvc repro` does, in one process."""
+    from .fetching import fetch_to_train
+
     for name in names:
         study = _open(project, name)
         if only and study.is_adaptive:
             raise InputError(f"--only cannot pick among the runs of {name}, which depend on a search or a suite")
-        _chosen(study.check(), only)
+        fetch_to_train(study, only)
     with project.turn():
         for name in names:
             tune(project, name)

@@ -1,6 +1,7 @@
 """One record for each finished run. Reports and MLflow are views that can be rebuilt from it."""
 
 import gzip
+import hashlib
 import json
 import zlib
 from collections.abc import Iterable, Iterator
@@ -17,6 +18,19 @@ Record = dict[str, Any]
 
 class DamagedRecordError(Exception):
     pass
+
+
+def digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:24]
+
+
+def run_key(settings: Record, basis: dict[str, str]) -> str:
+    return digest([settings, basis])
+
+
+def check_format(file: Path, version: object) -> None:
+    if version != FORMAT:
+        raise InputError(f"{file} has format {version}, and this byzlab reads {FORMAT}; upgrade byzlab")
 
 
 @dataclass(frozen=True)
@@ -44,8 +58,7 @@ class Store:
             return None
         except (gzip.BadGzipFile, EOFError, zlib.error, ValueError, KeyError, TypeError) as error:
             raise DamagedRecordError(f"{file} is damaged ({error})") from error
-        if version != FORMAT:
-            raise InputError(f"{file} has format {version}, and this byzlab reads {FORMAT}; upgrade byzlab")
+        check_format(file, version)
         if stored_key != key:
             raise DamagedRecordError(f"{file} holds another run")
         return record
@@ -56,8 +69,12 @@ class Store:
         return record
 
 
+def as_lines(records: Iterable[Record]) -> bytes:
+    return "".join(f"{json.dumps(record)}\n" for record in records).encode()
+
+
 def write_lines(file: Path, records: Iterable[Record]) -> None:
-    write_atomically(file, "".join(f"{json.dumps(record)}\n" for record in records).encode())
+    write_atomically(file, as_lines(records))
 
 
 def read_lines(file: Path) -> Iterator[Record]:

@@ -10,9 +10,9 @@ from fl_modules.errors import InputError, unknown
 
 from .grid import Point, expand, is_adaptive
 from .naming import axes, describe, names
-from .planning import Planned, Planner, digest, distinct
+from .planning import Planned, Planner, distinct
 from .searches import Search, fill_references, is_whole, search_of, with_values
-from .store import Record
+from .store import Record, digest
 
 if TYPE_CHECKING:
     from .tuning import Train
@@ -48,11 +48,18 @@ class Study:
         with self.project.document.blame("studies", self.name):
             return distinct(self.planner.plan(points))
 
+    def check_with_sources(self) -> list[Planned]:
+        """The same, followed by those of the studies that it refers to."""
+        runs = self.check()
+        return runs + [run for source in self.sources.values() for run in source.check_with_sources()]
+
     def fingerprint(self) -> str:
-        """Changes exactly when the study's results, or how they are labelled, may."""
-        runs = [(run.key, run.row) for run in self.check()]
+        """Changes when the study's results, or how they are labelled, may."""
+        runs = [(run.key, run.row, run.has_data) for run in self.check()]
+        # Which runs a search will ask for is not known yet, so any loaded record may matter to it.
+        loaded = sorted(self.planner.loaded.keys) if self.is_adaptive else []
         search = self.search and self.search.model_dump()
-        return digest([runs, search, {name: source.fingerprint() for name, source in self.sources.items()}])
+        return digest([runs, loaded, search, {name: source.fingerprint() for name, source in self.sources.items()}])
 
     def resolve(self, train: "Train", outcomes: Outcomes) -> Outcomes:
         """Adds the searches that the study refers to, and then its own. Repeating one only reads the store."""

@@ -8,11 +8,14 @@ from tempfile import TemporaryDirectory
 
 from fl_modules.errors import InputError
 
+from .contest import open_study
+from .fetching import fetch_datasets
+from .planning import Planned, Planner
+from .progress import replay
 from .project import Project
-from .stages import planned_runs
 from .store import Record
-from .study import labelled
-from .training import Trainer, stored
+from .study import Study, labelled
+from .training import Trainer
 
 ACCURACY_POINTS, ERROR_SHARE = 2.0, 1e-6
 _SET_UP = ("device", "torch", "numpy", "path", "precision")
@@ -36,15 +39,30 @@ def verdict(kept: Record, again: Record) -> str:
 
 
 def verify(project: Project, studies: Sequence[str], sample: int) -> bool:
-    verdicts = []
+    if sample < 1:
+        raise InputError("--sample must be at least 1")
+    planner, verdicts = Planner(project), []
     with TemporaryDirectory() as scratch, Trainer(apart := replace(project, scratch=Path(scratch))) as trainer:
-        for study in studies:
-            runs = planned_runs(project, study)
-            labels, kept = labelled(runs), [run for run in runs if stored(project, run)]
-            if not kept or sample < 1:
-                raise InputError(f"{study} has no stored run to verify" if not kept else "--sample must be at least 1")
-            trainer.train(study, chosen := random.sample(kept, min(sample, len(kept))))
-            for run in chosen:
-                verdicts.append(verdict(project.store.require(run.key), apart.store.require(run.key)))
-                print(f"{verdicts[-1]}: {study}, {labels[run.key]['name']}")
+        for name in studies:
+            chosen = _sample(open_study(planner, name), sample)
+            # A loaded run is retrained as this machine has it, and so under another key.
+            again = [run.with_numerics(planner.numerics) for _, run in chosen]
+            trainer.train(name, again)
+            for (title, kept), run in zip(chosen, again, strict=True):
+                verdicts.append(verdict(project.store.require(kept.key), apart.store.require(run.key)))
+                print(f"{verdicts[-1]}: {name}, {title}")
     return "different" not in verdicts
+
+
+def _sample(study: Study, size: int) -> list[tuple[str, Planned]]:
+    """Stored runs with their names, and with their datasets in place."""
+    progress = replay(study)
+    stored_keys = {run.key for run in progress.stored}
+    kept = [run for run in progress.runs if run.key in stored_keys]
+    if not kept:
+        raise InputError(f"{study.name} has no stored run to verify")
+    chosen = random.sample(kept, min(size, len(kept)))
+    if fetch_datasets(study, chosen):
+        return _sample(study, size)
+    labels = labelled(progress.runs)
+    return [(labels[run.key]["name"], run) for run in chosen]

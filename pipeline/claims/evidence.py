@@ -2,14 +2,15 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from ..report.formats import read_csv
+from ..report.series import Series, read_series
 from ..report.statistics import numbers
-from ..report.thinning import read_curves
 
 Curves = dict[str, pd.Series]
 
@@ -17,18 +18,15 @@ Curves = dict[str, pd.Series]
 @dataclass(frozen=True)
 class Evidence:
     runs: pd.DataFrame
-    curves: dict[str, Curves]
-    """By key, and then by name."""
+    series: Callable[[], dict[str, Series]]
+    """By key. They are read only for a claim that needs them."""
 
     @classmethod
     def read(cls, folder: Path, full_size: Mapping[str, Any]) -> "Evidence":
         """Only the runs with the `full_size` settings count, so that a reduced study cannot stand in."""
         if not (folder / "runs.csv").exists():
-            return cls(pd.DataFrame(), {})
-        curves = {
-            key: {name: pd.Series(points) for name, points in own.items()} for key, own in read_curves(folder).items()
-        }
-        return cls(read_csv(folder / "runs.csv"), curves).where(**full_size)
+            return cls(pd.DataFrame(), dict)
+        return cls(read_csv(folder / "runs.csv"), cache(lambda: read_series(folder))).where(**full_size)
 
     def where(self, **settings: Any) -> "Evidence":
         """`None` stands for an empty value, and a tuple for any of its values."""
@@ -47,7 +45,11 @@ class Evidence:
         return pd.Series({seed: measure(runs) for seed, runs in seeds}, dtype=float)
 
     def of_curves(self, measure: Callable[[Curves], float]) -> pd.Series:
-        """By seed. Reports made without `curves.csv` give nothing."""
-        return self.per_seed(
-            lambda runs: pd.Series([measure(self.curves[k]) for k in runs["key"] if k in self.curves]).mean()
-        )
+        """By seed. Runs with `recorded_rounds` give nothing, as a measure may compare one round with the next."""
+
+        def mean(runs: pd.DataFrame) -> float:
+            found = [self.series()[key] for key in runs["key"] if key in self.series()]
+            curves = [{name: pd.Series(points) for name, points in own.items() if points} for own in found]
+            return pd.Series(map(measure, curves), dtype=float).mean()
+
+        return self.where(recorded_rounds=None).per_seed(mean)

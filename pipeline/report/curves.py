@@ -26,7 +26,7 @@ def draw_accuracy(results: Results, folder: Path) -> None:
 
 
 def write_curves(results: Results, file: Path) -> None:
-    """Means over seeds at a few rounds. The export and MLflow have every round of every run."""
+    """Means over seeds at a few rounds. The export and MLflow have every recorded round of every run."""
     rows = []
     for cell, runs in groups(results.runs, results.axes):
         last = int(runs["rounds"].max())

@@ -11,6 +11,7 @@ from markdown_it import MarkdownIt
 from fl_modules.files import write_atomically
 
 from ..claims.verdicts import VERDICTS
+from ..published import RECORDS_FILE
 from ..store import Record
 from .formats import read_csv
 
@@ -39,6 +40,10 @@ class Study:
     not_run: int
     size: str
     made: dict[str, str]
+
+    @property
+    def records(self) -> str | None:
+        return f"{self.folder.name}/{RECORDS_FILE}" if (self.folder / RECORDS_FILE).exists() else None
 
     @classmethod
     def read(cls, folder: Path) -> "Study":

@@ -7,6 +7,7 @@ from pathlib import Path
 from fl_modules.files import write_atomically
 
 from ..naming import describe
+from ..published import without_timings
 from ..store import Record
 from .curves import draw_accuracy, write_curves
 from .filtering import draw_left_out
@@ -16,7 +17,6 @@ from .leaderboard import write_leaderboard
 from .results import Results
 from .statistics import cell_spreads
 from .tables import shown_axes, write_tables
-from .thinning import SERIES, write_thinned
 
 
 def write_study(export: Path, entrants: list[Record], reports: Path) -> None:
@@ -37,7 +37,6 @@ def write_study(export: Path, entrants: list[Record], reports: Path) -> None:
                 mean = round(cell["mean"], 4) if isfinite(cell["mean"]) else None  # NaN would always differ
                 metrics[f"{subfolder} {describe(cell, axes)}".strip()] = {results.metric: mean}
     write_or_remove(reports / "leaderboard.csv", board)
-    write_thinned(everything.records, SERIES[:1] if entrants else SERIES, reports)
     write_csv(reports / "runs.csv", everything.rows())
     write_csv(reports / "provenance.csv", [_provenance(record) for record in everything.records])
     write_atomically(reports / "metrics.json", json.dumps(metrics, indent=1).encode() + b"\n")
@@ -59,5 +58,4 @@ def _write_curves(results: Results, tables: Path, figures: Path) -> None:
 
 def _provenance(record: Record) -> Record:
     """Without the time taken, which would make every regeneration differ."""
-    made = {name: value for name, value in record["provenance"].items() if not name.endswith("seconds")}
-    return {"key": record["key"], **record["basis"], **made}
+    return {"key": record["key"], **record["basis"], **without_timings(record)["provenance"]}

@@ -10,8 +10,9 @@ from scipy import stats
 
 from byzlab.claims import ag, personalization, write_ledgers
 from byzlab.claims.verdicts import direction, judge, size
+from byzlab.published import RECORDS_FILE, write_published
 from byzlab.report.formats import write_csv
-from byzlab.report.thinning import read_curves, write_thinned
+from byzlab.store import run_key
 from support import ROOT
 
 JITTER = np.array([-0.2, -0.1, 0, 0.1, 0.2])
@@ -38,7 +39,7 @@ def paper_runs(folder, **changed):
     table = pd.read_csv(ROOT / "pipeline/claims/published.csv").query("table == 1 and dataset == 'cifar10'")
     rows, records, steps = [], [], np.arange(1, 201)
     for cell, attack, seed in product(table.to_dict("records"), ("fe", "lie"), range(5)):
-        defense, count, key = cell["defense"], int(cell["byzantine"]), f"k{len(rows)}"
+        defense, count, key = cell["defense"], int(cell["byzantine"]), run_key(settings := {"run": len(rows)}, {})
         lie = 30 + (10 if count == 30 else -1) * defense.startswith("ag_")
         rows.append(
             {**ag.FULL_SIZE, **ag.DEFAULT_READINGS, "participation": 0.1, "dataset": "cifar10_jpeg", "rounds": 200}
@@ -47,9 +48,11 @@ def paper_runs(folder, **changed):
             | {"variance_one_round": 9, "variance_multi_round": 4}
         )
         series = {"accuracy": 30.0 + 4 * (steps % 2) * (defense == "auror"), "rounds_attended": 1 + steps / 10}
-        records.append({"key": key, "series": series | {"variance_multi_round": 8 / series["rounds_attended"] + 1}})
+        series["variance_multi_round"] = 8 / series["rounds_attended"] + 1
+        blank = {"key": key, "settings": settings, "basis": {}, "summary": {}, "provenance": {}}
+        records.append(blank | {"series": {name: values.tolist() for name, values in series.items()}})
     write_csv(folder / "ag/runs.csv", rows)
-    write_thinned(records, list(records[0]["series"]), folder / "ag")
+    write_published(folder / "ag", [], records)
     return pd.DataFrame(judge(ag.checks(folder)))
 
 
@@ -84,17 +87,12 @@ def test_the_best_lambda_is_not_chosen_on_the_seed_that_scores_it(tmp_path):
     assert [row["ours"] for row in ran] == pytest.approx([2, -1, 0.1])
 
 
-def test_thinning_keeps_both_ends(tmp_path):
-    write_thinned([{"key": "k", "series": {"accuracy": -np.arange(1.0, 101)}}], ["accuracy", "absent"], tmp_path)
-    steps = sorted({*range(1, 11), *range(10, 101, 10), *range(91, 101)})
-    assert read_curves(tmp_path) == {"k": {"accuracy": {step: -step for step in steps}}}
-
-
 def test_the_committed_verdicts_are_those_of_the_committed_runs(tmp_path):
     for study in (*ag.STUDIES, *personalization.STUDIES):
-        for file in (ROOT / "reports" / study).glob("[rc]u*.csv"):
-            (tmp_path / study).mkdir(exist_ok=True)
-            shutil.copy(file, tmp_path / study)
+        for name in ("runs.csv", "curves.csv", RECORDS_FILE):
+            if (file := ROOT / "reports" / study / name).exists():
+                (tmp_path / study).mkdir(exist_ok=True)
+                shutil.copy(file, tmp_path / study)
     write_ledgers(tmp_path)
     for paper in ("ag", "personalization"):
         assert (tmp_path / paper / "claims.csv").read_text() == (ROOT / "reports" / paper / "claims.csv").read_text()

@@ -6,9 +6,10 @@ import pytest
 import byzlab
 from byzlab import stages, suite
 from byzlab.contest import open_study
-from byzlab.planning import Planner, digest
+from byzlab.planning import Planner
 from byzlab.project import Project
 from byzlab.rehearsal import Rehearsal
+from byzlab.store import digest
 from fl_modules.defenses import DEFENSES
 from fl_modules.errors import InputError
 from fl_modules.settings import parse_settings

@@ -1,6 +1,5 @@
 """Large grids keep their series at a few rounds only."""
 
-
 import pytest
 
 from support import PERSONAL, TINY, play

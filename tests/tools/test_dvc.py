@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from byzlab.published import read_published
 from support import ROOT, TINY, command, mlflow_runs, report, write_params
 
 pytestmark = pytest.mark.xdist_group("dvc")  # so that their project is made once
@@ -67,6 +68,16 @@ def test_a_second_call_trains_nothing_and_a_lost_database_is_rebuilt(project, re
     assert "2 runs stored, 0 to train" in done.stderr
     assert len(mlflow_runs("mine", f"sqlite:///{moved / 'mlflow.db'}")[1]) == 3
     assert command("git", "status", "--porcelain", "reports", cwd=moved).stdout == ""
+
+
+def test_a_clone_loads_the_records_and_trains_only_a_new_seed(reproduced, folder):
+    command("git", "clone", reproduced, folder)
+    command("byzlab", "load")
+    assert current() == set(report("mine")["key"])
+    write_params(top={"run": ["mine"], "devices": 1}, mine={**STUDY, "seed": [0, 1]})
+    assert "2 runs stored, 2 to train" in repro()
+    assert current() == {record["key"] for record in read_published(Path("reports/mine")).records}
+    assert len(current()) == 4
 
 
 def test_an_edit_shows_in_the_diffs_and_a_revert_restores_everything(project):

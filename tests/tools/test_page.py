@@ -1,13 +1,11 @@
-"""The page in a real browser, part of a study, and reports loaded into a fresh MLflow."""
+"""The page in a real browser, and part of a study."""
 
 import shutil
 from pathlib import Path
 
-import pytest
-
 import byzlab
 from byzlab.cli import main
-from support import ROOT, TINY, browser_page, mlflow_runs, needs, report, write_params
+from support import ROOT, TINY, browser_page, needs, report, write_params
 
 LABEL = "<img src=x> *a* [b](c) &amp;"
 STUDY = {**TINY, "defense": ["none", {"name": "krum", "label": LABEL}], "attack": "fe", "byzantine": 6, "seed": [0, 1]}
@@ -46,25 +44,3 @@ def test_part_of_a_study_and_then_the_rest(folder, trained, capsys):
         assert main(["run", *words]) == 2 and message in capsys.readouterr().err
     assert main(["run", "mine"]) == 0
     assert len(trained) == 4 and not Path("reports/mine/not_run.csv").exists()
-
-
-def test_reports_load_into_a_fresh_mlflow(folder, trained, monkeypatch):
-    runs = byzlab.run("mine", study := {**STUDY, "defense": "krum", "rounds": 40, "seed": 0})
-    shutil.copytree("reports", "clone/reports")
-    monkeypatch.chdir("clone")
-    write_params(mine=study)
-    assert (main(["load"]), main(["load", "mine"]), main(["load", "mein"]), len(trained)) == (0, 0, 2, 1)
-
-    def points():
-        client, (_, run) = mlflow_runs("mine")
-        assert run.data.metrics["accuracy"] == pytest.approx(runs["accuracy"][0], abs=1e-3)
-        assert (run.data.params["defense"], run.data.tags["byzlab.key"]) == ("krum", runs["key"][0])
-        return len(client.get_metric_history(run.info.run_id, "accuracy"))
-
-    assert points() == 25
-    assert main(["run", "mine"]) == main(["load"]) == 0
-    assert (
-        max(len(mlflow_runs("mine")[0].get_metric_history(r.info.run_id, "accuracy")) for r in mlflow_runs("mine")[1])
-        == 40
-    )
-    assert len(mlflow_runs("mine")[1]) == 2
