@@ -19,7 +19,7 @@ from .study import Study
 
 
 def report_stored(project: Project, names: Sequence[str]) -> None:
-    """Their published records count too, so that the work of several machines adds up."""
+    """Published records count as stored, so that the work of several machines adds up."""
     with project.turn("reports"), TemporaryDirectory() as scratch:
         for name in names:
             project.study(name)

@@ -67,12 +67,12 @@ def _say_if_outdated(project: Project, study: str, records: list[Record]) -> Non
     try:
         runs = open_study(Planner(project), study).check_with_sources()
     except InputError as error:  # its runs can be browsed all the same
-        return say(f"{study} cannot be planned, so its records may be outdated: {error}")
+        say(f"{study} cannot be planned, so its records may be outdated: {error}")
+        return
     for part in ("code", "data"):
         today = {None, *(run.basis.get(part) for run in runs)}
         if outdated := sum(record["basis"].get(part) not in today for record in records):
             say(f"{study}: {outdated} records were made with other {part} than the study now has, and do not count")
-    return None
 
 
 def _log(project: Project, study: str, published: Published) -> None:

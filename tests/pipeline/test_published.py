@@ -7,11 +7,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from filelock import FileLock
 from matplotlib.figure import Figure
 from PIL import Image
 
-from byzlab import planning, published, worker
+from byzlab import planning, published, stages, worker
 from byzlab.cli import main
+from byzlab.project import Project
 from byzlab.published import RECORDS_FILE, read_published, write_published
 from byzlab.store import Store, run_key
 from support import ROOT, TINY, digits, mlflow_runs, report, write_params
@@ -125,6 +127,16 @@ def test_the_parts_of_a_study_add_up_across_machines(machine, quick, trained):
     assert (len(trained), len(published_keys())) == (2, 6)
     assert not Path("reports/mine/not_run.csv").exists()
     assert report("mine", "partition.csv")["dataset"].unique().tolist() == [*"abc"]
+
+
+def test_reporting_neither_waits_for_training_nor_writes_its_results(machine, quick, monkeypatch):
+    machine(STUDY, "a")
+    stages.train(Project.open(), "mine", only=["seed=1"])
+    shutil.rmtree("results")
+    monkeypatch.setattr("byzlab.project.say", pytest.fail)  # that it is waiting
+    with FileLock(".byzlab/lock"):
+        assert main(["report"]) == 0
+    assert report("mine")["seed"].tolist() == [1] and not Path("results").exists()
 
 
 def test_a_search_that_was_cut_short_goes_on_elsewhere(machine, quick, trained, capsys):
