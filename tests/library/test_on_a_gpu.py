@@ -1,0 +1,80 @@
+"""Every defense, attack and loop on the stand-in GPU, against the CPU."""
+
+import pytest
+import torch
+
+import standin
+from catalogue import ALL_ATTACKS, ALL_DEFENSES
+from fl_modules.algorithms.callbacks import Checkpoints
+from fl_modules.algorithms.fitting import fit
+from standin import DEVICE
+from support import PERSONAL, TINY, simulation
+
+SMALL = {"engine": "lowered", "precision": "fp32", "model": "logistic", "attack": "lie", "rounds": 2}
+FEDERATED = {**TINY, **SMALL, "byzantine": 4, "samples": 32, "server_samples": 32}
+PERSONALIZED = {**PERSONAL, **SMALL, "clients": 5, "byzantine": 1, "test_samples": 50, "evaluations": 1}
+READINGS = [
+    {"attack_on": "weights"},
+    {"upload": "gradient"},
+    {"client_momentum": 0.5},
+    {"sampling": "stratified", "f": "actual"},
+    {"validation": 0.1, "evaluations": 1, "rounds": 3},
+    {"byzantine": 20, "f": 0},
+    {"lr": 1e38, "local_epochs": 3, "client_momentum": 0.5},
+    {"attack": {"name": "fe", "epsilon": 1e300}},
+]
+PERSONAL_READINGS = [
+    {"lambda": 0},
+    {"lambda": 0, "seed": 1},
+    {"lambda": 1, "radius": 1.0},
+    {"weight_decay": 1.0},
+    {"validation": 0.1},
+    {"attack": {"name": "fe", "epsilon": 1e300}},
+]
+
+
+def outcomes(runs, device, callbacks=()):
+    stack = simulation(*runs, device=device)
+    results = fit(stack, callbacks)
+    assert {run.state["weights"].device for run in stack.runs} == {torch.device(device)}
+    return [(result["summary"], run.state["weights"]) for result, run in zip(results, stack.runs, strict=True)]
+
+
+def assert_agree(runs, on_gpu):
+    for run, (summary, weights), (wanted, wanted_weights) in zip(runs, on_gpu, outcomes(runs, "cpu"), strict=True):
+        assert summary.pop("status") == wanted.pop("status"), run
+        for name in [name for name in wanted if wanted[name] is None]:
+            assert summary.pop(name) is wanted.pop(name), run
+        assert summary == pytest.approx(wanted, rel=1e-3, abs=1e-5), run
+        torch.testing.assert_close(weights, wanted_weights, rtol=1e-3, atol=1e-4, equal_nan=True, msg=str(run))
+
+
+@pytest.mark.parametrize("base", [FEDERATED, PERSONALIZED], ids=["federated", "personalized"])
+@pytest.mark.parametrize(("axis", "values"), [("defense", ALL_DEFENSES), ("attack", ALL_ATTACKS)])
+def test_every_component_agrees_with_the_cpu(base, axis, values):
+    runs = [{**base, axis: value} for value in values]
+    assert_agree(runs, standin.run(outcomes, runs, DEVICE))
+
+
+@pytest.mark.parametrize(
+    ("base", "readings"), [({**FEDERATED, "defense": "ag_multikrum"}, READINGS), (PERSONALIZED, PERSONAL_READINGS)]
+)
+def test_every_reading_agrees_with_the_cpu(base, readings):
+    runs = [{**base, **reading} for reading in readings]
+    assert_agree(runs, standin.run(outcomes, runs, DEVICE))
+
+
+@pytest.mark.parametrize("base", [{**FEDERATED, "client_momentum": 0.5}, PERSONALIZED])
+def test_runs_resume_from_their_checkpoints(base, tmp_path):
+    defenses = ["ag_auror", "collusion_graph", "centered_clipping", {"name": "fldetector", "start": 1}]
+    runs = [{**base, "defense": defense, "rounds": 3} for defense in defenses]
+    files = [tmp_path / f"{number}.pt" for number in range(len(runs))]
+
+    def interrupted():
+        outcomes([{**run, "rounds": 2} for run in runs], DEVICE, [Checkpoints(files, DEVICE, seconds=0)])
+        resumed = simulation(*runs, device=DEVICE)
+        Checkpoints(files, DEVICE, seconds=0).setup(None, resumed, "fit")
+        assert [run.round for run in resumed.runs] == [2] * len(runs)
+        return outcomes(runs, DEVICE, [Checkpoints(files, DEVICE, seconds=0)])
+
+    assert_agree(runs, standin.run(interrupted))
