@@ -11,6 +11,7 @@ from torch import Tensor
 
 from .errors import InputError
 from .seeds import derive
+from .transfers import pick
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,7 @@ class Context:
     def take(self, index: Tensor) -> "Context":
         """The context of just these rows."""
         clients = None if self.clients is None else tuple(self.clients[row] for row in index.tolist())
-        return replace(self, clients=clients, honest=None if self.honest is None else self.honest[index])
+        return replace(self, clients=clients, honest=None if self.honest is None else pick(self.honest, index))
 
 
 class Component:

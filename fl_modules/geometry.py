@@ -13,12 +13,17 @@ _CANCELLED = 0.02  # a squared distance this small a share of the squared length
 
 def all_finite(rows: Tensor) -> bool:
     # The sum is much cheaper than the exact test, and only overflow makes it wrong.
-    return bool(rows.sum().isfinite() or rows.isfinite().all())
+    return bool(rows.sum().isfinite()) or bool(rows.isfinite().all())
+
+
+def is_finite(rows: Tensor) -> Tensor:
+    """Whether each row holds no NaN or infinity. The answer stays on the device."""
+    return rows.amax(-1).isfinite() & rows.amin(-1).isfinite()
 
 
 def finite_rows(rows: Tensor) -> Tensor:
     """The indices of the rows of `[n, d]` that hold no NaN or infinity."""
-    return (rows.amax(-1).isfinite() & rows.amin(-1).isfinite()).nonzero()[:, 0]
+    return is_finite(rows).nonzero()[:, 0]
 
 
 def combine(shares: Tensor, rows: Tensor) -> Tensor:

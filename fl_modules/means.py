@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from .context import Component
+from .transfers import pick, upload
 
 
 @dataclass
@@ -21,7 +22,7 @@ class RunningMeans(Component):
 
     def stored(self, clients: Sequence[Hashable]) -> Tensor:
         """A copy of the clients' means. A newcomer's row is finite, and means nothing."""
-        return self.state["table"][[self.state["slots"].get(client, 0) for client in clients]]
+        return pick(self.state["table"], self._slots(clients))
 
     def including(self, rows: Tensor, clients: Sequence[Hashable]) -> Tensor:
         """The means as they would be with these rows added. Nothing is stored."""
@@ -30,7 +31,7 @@ class RunningMeans(Component):
         shares = [
             1 / (count + 1) if self.decay is None or count == 0 else 1 - self.decay for count in self.attended(clients)
         ]
-        share = rows.new_tensor(shares)[:, None]
+        share = upload(torch.tensor(shares, dtype=rows.dtype), rows.device)[:, None]
         # Scaling before adding keeps values near the largest float finite.
         return self.stored(clients).mul_(1 - share).addcmul_(rows, share).nan_to_num_()
 
@@ -45,9 +46,12 @@ class RunningMeans(Component):
         if len(slots) > len(table):
             spare = max(len(slots) - len(table), len(table) // 4)
             table = self.state["table"] = torch.cat([table, means.new_zeros(spare, means.shape[1])])
-        table[[slots[client] for client in clients]] = means
+        table.index_copy_(0, upload(self._slots(clients), table.device), means)
 
     def add(self, rows: Tensor, clients: Sequence[Hashable]) -> Tensor:
         means = self.including(rows, clients)
         self.store(means, clients)
         return means
+
+    def _slots(self, clients: Sequence[Hashable]) -> Tensor:
+        return torch.tensor([self.state["slots"].get(client, 0) for client in clients], dtype=torch.long)

@@ -1,7 +1,8 @@
 """What the algorithms share: a run's record, and a LightningModule that plays a stack of runs."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from math import isfinite
 from typing import Any, Generic, TypeVar
 
@@ -66,7 +67,7 @@ class Simulation(LightningModule, ABC, Generic[R]):
     def __init__(self, runs: Sequence[R], network: Network | None = None) -> None:
         super().__init__()
         self.automatic_optimization = False
-        self.runs = list(runs)
+        self.runs, self.network = list(runs), network
         self.numerics = {"path": network.path, "precision": network.precision} if network else {}
 
     @abstractmethod
@@ -74,6 +75,20 @@ class Simulation(LightningModule, ABC, Generic[R]):
 
     def evaluate(self, runs: list[R]) -> list[Metrics]:
         return [{} for _ in runs]
+
+    def together(
+        self, runs: list[R], work: Callable[[list[R]], list[Metrics]], alike: Callable[[R], Hashable]
+    ) -> list[Metrics]:
+        """On a GPU, runs that are alike share the engine's calls. On a CPU only a run's own clients do.
+
+        There the gain would be small, and a product's last bit depends on where in memory its rows lie.
+        """
+        on_gpu = self.network is not None and not self.network.on_cpu
+        groups = defaultdict(list)
+        for run in runs:
+            groups[alike(run) if on_gpu else run].append(run)
+        metrics = {run: own for group in groups.values() for run, own in zip(group, work(group), strict=True)}
+        return [metrics[run] for run in runs]
 
     def train_dataloader(self) -> Iterable[int]:
         return range(max(run.rounds - run.round for run in self.runs))

@@ -14,6 +14,7 @@ from ..errors import NotApplicableError
 from ..geometry import all_finite, finite_rows
 from ..seeds import derive
 from ..settings import Settings
+from ..transfers import pick, upload
 
 
 @dataclass
@@ -36,7 +37,7 @@ class Exchange(Component):
         Those rows come in holding the attackers' own updates if the attack trains, and otherwise an
         upload that changes nothing, which they send when there is no honest upload to work from.
         """
-        context = replace(context, honest=honest.to(uploads.device) if self.defense.knows_attackers else None)
+        context = replace(context, honest=upload(honest, uploads.device) if self.defense.knows_attackers else None)
         if not honest.all():
             self._attack(uploads, honest, context)
         started = time.perf_counter()
@@ -46,11 +47,11 @@ class Exchange(Component):
         return decision
 
     def _attack(self, uploads: Tensor, honest: Tensor, context: Context) -> None:
-        good, bad = (mask.nonzero()[:, 0].to(uploads.device) for mask in (honest, ~honest))
-        seen = uploads.index_select(-2, good)
+        good, bad = honest.nonzero()[:, 0], (~honest).nonzero()[:, 0]
+        seen = pick(uploads, good, -2)
         if not all_finite(seen):
             finite = finite_rows(seen)
-            seen, good = seen[finite], good[finite]
+            seen, good = seen[finite], good[finite.cpu()]
         trains = self.attack.trains(context.round)
         if not trains and not seen.shape[-2]:
             return
@@ -58,13 +59,13 @@ class Exchange(Component):
         guess = replace(context, seed=derive(context.seed, "attack"))
 
         def place(crafted: Tensor, rows: Tensor) -> Tensor:
-            rows[..., bad, :] = crafted if crafted.dim() == rows.dim() else crafted.unsqueeze(-2)
+            rows[..., upload(bad, rows.device), :] = crafted if crafted.dim() == rows.dim() else crafted.unsqueeze(-2)
             return rows
 
         def probe(crafted: Tensor) -> Tensor:
             return self._aggregate(place(crafted, uploads.clone()), guess)
 
-        own = uploads.index_select(-2, bad)
+        own = pick(uploads, bad, -2)
         view = View(seen, len(bad), own, replace(guess.take(bad), server_update=None), probe, guess.take(good).clients)
         place(self.attack.craft(view), uploads)
 

@@ -1,7 +1,6 @@
 """Federated averaging with a defense: Algorithm 1 of the AG paper."""
 
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Sequence
 from itertools import chain
 from math import isfinite, nan
 from statistics import harmonic_mean
@@ -14,11 +13,11 @@ from torch import Tensor
 from .. import settings
 from ..context import Context
 from ..data.participation import cohort, honest_clients
-from ..defenses import Decision
 from ..engine import Job, Recipe, train
-from ..geometry import all_finite, finite_rows, mean
+from ..geometry import all_finite, finite_rows, is_finite, mean
 from ..means import RunningMeans
 from ..seeds import derive
+from ..transfers import download, pick, upload
 from .base import Metrics, Run, Simulation, average
 from .exchange import assumed_attackers, make_exchange
 from .workbench import Workbench
@@ -69,10 +68,10 @@ class FederatedRun(Run):
         if trained[-1:] == [_SERVER]:
             trained, updates, server_update = trained[:-1], updates[:-1], self._as_uploaded(updates[-1])
         uploads = updates.new_zeros(len(clients), updates.shape[1])
-        uploads[clients.searchsorted(trained)] = updates
+        uploads.index_copy_(0, upload(clients.searchsorted(trained), uploads.device), updates)
         uploads = self._as_uploaded(uploads)
         honest = self.honest[clients]
-        variances = self._variances(uploads[honest.nonzero()[0]], clients[honest])
+        variances = self._variances(pick(uploads, honest.nonzero()[0]), clients[honest])
 
         f = assumed_attackers(self.config, int((~honest).sum()))
         context = Context(f, tuple(clients.tolist()), self.round, self.seed, self.weights, server_update)
@@ -80,7 +79,8 @@ class FederatedRun(Run):
         if decision.aggregate is not None:
             on_weights = self.config.attack_on == "weights"
             self.state["weights"] = decision.aggregate if on_weights else self._step(decision.aggregate)
-        return {**_detection(decision, clients, honest), **variances}
+        known = download({"kept": decision.kept, **variances})
+        return {**_detection(known.pop("kept"), clients, honest), "skipped": int(decision.aggregate is None), **known}
 
     def _step(self, update: Tensor) -> Tensor:
         return self.weights - self.server_lr * update
@@ -94,7 +94,7 @@ class FederatedRun(Run):
         return updates.index_copy(0, finite, smoothed)
 
     def _variances(self, uploads: Tensor, clients: np.ndarray) -> Metrics:
-        """Eq. 17 over the honest participants, which takes at least two of them."""
+        """Eq. 17 over the honest participants, which takes at least two of them. The variances stay on the device."""
         present = len(clients)
         if not all_finite(uploads):
             finite = finite_rows(uploads)
@@ -138,29 +138,13 @@ class Federated(Simulation[FederatedRun]):
         self.bench = bench
 
     def play_round(self, runs: list[FederatedRun]) -> list[Metrics]:
-        return self._together(runs, self._play, alike=lambda run: None)
+        return self.together(runs, self._play, alike=lambda run: None)
 
     def evaluate(self, runs: list[FederatedRun]) -> list[Metrics]:
         due = [run for run in runs if run.scored_now(run.config.evaluations) or not all_finite(run.weights)]
-        scores = self._together(due, self._score, alike=lambda run: run.split.validation.tobytes())
+        scores = self.together(due, self._score, alike=lambda run: run.split.validation.tobytes())
         by_run = dict(zip(due, scores, strict=True))
         return [by_run.get(run, {}) for run in runs]
-
-    def _together(
-        self,
-        runs: list[FederatedRun],
-        work: Callable[[list[FederatedRun]], list[Metrics]],
-        alike: Callable[[FederatedRun], Hashable],
-    ) -> list[Metrics]:
-        """On a GPU, runs share the engine's calls. On a CPU only a run's own clients do.
-
-        There the gain would be small, and a product's last bit depends on where in memory its rows lie.
-        """
-        groups = defaultdict(list)
-        for run in runs:
-            groups[run if self.bench.network.on_cpu else alike(run)].append(run)
-        metrics = {run: own for group in groups.values() for run, own in zip(group, work(group), strict=True)}
-        return [metrics[run] for run in runs]
 
     def _play(self, runs: list[FederatedRun]) -> list[Metrics]:
         cohorts = [run.sample_clients() for run in runs]
@@ -170,12 +154,14 @@ class Federated(Simulation[FederatedRun]):
         return [run.aggregate(clients, list(own), rows) for run, clients, own, rows in by_run]
 
     def _score(self, runs: list[FederatedRun]) -> list[Metrics]:
-        bench, held_out = self.bench, torch.from_numpy(runs[0].split.validation).to(self.bench.device)
+        bench, held_out = self.bench, upload(runs[0].split.validation, self.bench.device)
         inputs, labels = bench.train.gather(held_out) if len(held_out) else (bench.test.inputs, bench.test.labels)
-        accuracies, losses = bench.network.score(torch.stack([run.weights for run in runs]), inputs[None], labels[None])
+        weights = torch.stack([run.weights for run in runs])
+        accuracies, losses = bench.network.score(weights, inputs[None], labels[None])
+        known = download({"accuracy": accuracies, "loss": losses, "finite": is_finite(weights)})
         scores = []
-        for run, accuracy, loss in zip(runs, accuracies.tolist(), losses.tolist(), strict=True):
-            run.state["diverged"] = not (isfinite(loss) and all_finite(run.weights))
+        for run, accuracy, loss, finite in zip(runs, known["accuracy"], known["loss"], known["finite"], strict=True):
+            run.state["diverged"] = not (isfinite(loss) and finite)
             scores.append({"accuracy": accuracy, "loss": loss})
             if goal := run.exchange.attack.goal(inputs, labels):
                 success, _ = bench.network.score(run.weights[None], goal[0][None], goal[1][None])
@@ -183,12 +169,12 @@ class Federated(Simulation[FederatedRun]):
         return scores
 
 
-def _variance(rows: Tensor) -> float:
-    return (rows - mean(rows)).square_().sum().item() / len(rows)
+def _variance(rows: Tensor) -> Tensor:
+    return (rows - mean(rows)).square_().sum().double() / len(rows)
 
 
-def _detection(decision: Decision, clients: np.ndarray, honest: np.ndarray) -> Metrics:
-    kept = None if decision.kept is None else decision.kept.cpu().numpy()
+def _detection(flags: list[float] | None, clients: np.ndarray, honest: np.ndarray) -> Metrics:
+    kept = None if flags is None else np.array(flags, dtype=bool)
     return {
         "attackers_present": int((~honest).sum()),
         "honest_present": int(honest.sum()),
@@ -196,5 +182,4 @@ def _detection(decision: Decision, clients: np.ndarray, honest: np.ndarray) -> M
         "honest_kept": None if kept is None else int((kept & honest).sum()),
         "attackers_left_out": None if kept is None else clients[~kept & ~honest].tolist(),
         "honest_left_out": None if kept is None else clients[~kept & honest].tolist(),
-        "skipped": int(decision.aggregate is None),
     }

@@ -42,11 +42,11 @@ class _Trigger:
     def __call__(self, inputs: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
         # Evenly spread, so that a batch which ends in padding has the same share.
         places = torch.arange(len(labels) + 1, device=labels.device)
-        chosen = (places * self.share).ceil().diff().nonzero()[:, 0]
+        chosen = (places * self.share).ceil().diff() > 0
         stamped = inputs.clone()
         corner = stamped[..., -self.size :, -self.size :] if inputs.dim() > 2 else stamped[:, -self.size :]
-        corner[chosen] = self.value
-        return stamped, labels.index_fill(0, chosen, self.target)
+        corner.masked_fill_(chosen.view(-1, *[1] * (inputs.dim() - 1)), self.value)
+        return stamped, labels.masked_fill(chosen, self.target)
 
 
 @ATTACKS.register("backdoor")
@@ -70,7 +70,7 @@ class Backdoor(Scaling):
         return _Trigger(self.target, self.size, self.value, self.share)
 
     def goal(self, inputs: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
-        others = labels != self.target
+        others = (labels != self.target).nonzero()[:, 0]
         return _Trigger(self.target, self.size, self.value, share=1)(inputs[others], labels[others])
 
     def craft(self, view: View) -> Tensor:

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from ..context import Context
 from ..geometry import squared_distances
+from ..transfers import upload
 from .base import Filter
 from .registry import DEFENSES
 
@@ -30,7 +31,7 @@ class Auror(Filter):
         best = splits[(_scatter(splits, distances) + _scatter(1 - splits, distances)).argmin()]
         with_first = best == best[0]
         larger = with_first if 2 * with_first.sum() >= n else ~with_first
-        return larger.nonzero()[:, 0].to(rows.device)
+        return upload(larger.nonzero()[:, 0], rows.device)
 
 
 def _scatter(members: Tensor, distances: Tensor) -> Tensor:

@@ -41,9 +41,8 @@ class Select(Mixing):
 
     def mean(self, rows: Tensor) -> Tensor:
         shares = rows.new_zeros(len(rows))
-        shares[self.index] = (
-            1 / len(self.index) if self.factors is None else (self.factors / len(self.index)).to(shares)
-        )
+        factors = rows.new_ones(()) if self.factors is None else self.factors
+        shares[self.index] = (factors / len(self.index)).to(shares)
         return combine(shares, rows)
 
     def follow(self, context: Context) -> Context:

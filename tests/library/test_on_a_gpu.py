@@ -64,6 +64,32 @@ def test_every_reading_agrees_with_the_cpu(base, readings):
     assert_agree(runs, standin.run(outcomes, runs, DEVICE))
 
 
+def waits_in_a_later_round(*runs):
+    """By their kind and place. The first round also sets memories up."""
+
+    def waits(rounds):
+        stack = simulation(*({**run, "rounds": rounds} for run in runs), device=DEVICE)
+        with standin.waits() as counted:
+            fit(stack)
+        return counted
+
+    return waits(3) - waits(2)
+
+
+@pytest.mark.parametrize("attack", ["lie", "fe"])
+@pytest.mark.parametrize("defense", ["none", "multikrum", "ag_multikrum", "auror", "ag_auror"])
+def test_a_round_of_the_ag_paper_waits_at_most_six_times(defense, attack):
+    run = {**FEDERATED, "defense": defense, "attack": attack, "sampling": "stratified", "server_samples": 0}
+    waits = standin.run(waits_in_a_later_round, run)
+    assert 0 < waits.total() <= 6, waits
+
+
+def test_a_backdoor_does_not_wait_for_each_batch():
+    run = {**FEDERATED, "attack": "backdoor", "sampling": "stratified", "batch_size": 8}
+    waits = standin.run(waits_in_a_later_round, run)
+    assert 0 < waits.total() <= 7, waits
+
+
 @pytest.mark.parametrize("base", [{**FEDERATED, "client_momentum": 0.5}, PERSONALIZED])
 def test_runs_resume_from_their_checkpoints(base, tmp_path):
     defenses = ["ag_auror", "collusion_graph", "centered_clipping", {"name": "fldetector", "start": 1}]
