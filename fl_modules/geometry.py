@@ -8,6 +8,7 @@ from torch import Tensor
 
 _BLOCK = 1 << 18  # values that are worked on at a time
 _MANY = 48
+_LONG = 1 << 17  # values in a row, from which its distances take most of a defense's time
 _CANCELLED = 0.02  # a squared distance this small a share of the squared lengths keeps five digits in float32
 
 
@@ -56,6 +57,10 @@ def central_row(rows: Tensor) -> Tensor:
 
 def gram(rows: Tensor, origin: Tensor, dtype: torch.dtype = torch.float64) -> Tensor:
     """Inner products `[..., n, n]` of the rows less the origin. Blocks multiply in `dtype`, and add in float64."""
+    if dtype == torch.float32 and _for_kernels(rows) and len(rows) < _MANY:
+        from . import long_rows  # which imports Numba
+
+        return torch.from_numpy(long_rows.gram(rows.numpy(), origin[0].numpy()))
     width = max(4096, _BLOCK * (1 if rows.is_cpu else 64) // rows[..., 0].numel())
     total = rows.new_zeros((*rows.shape[:-1], rows.shape[-2]), dtype=torch.float64)
     for block, centre in zip(rows.split(width, -1), origin.to(dtype).split(width, -1), strict=True):
@@ -73,9 +78,9 @@ def squared_distances(rows: Tensor) -> Tensor:
 
     They come from a Gram matrix, which cancels badly for rows that are close together and far
     from its origin. So the origin moves among the rows, and the products are taken in float64.
-    For many rows on a CPU, that is done only for the pairs that float32 leaves in doubt.
+    For many or long rows on a CPU, that is done only for the pairs that float32 leaves in doubt.
     """
-    quick = rows.dtype == torch.float32 and _for_numpy(rows) and len(rows) >= _MANY
+    quick = rows.dtype == torch.float32 and _for_numpy(rows) and (len(rows) >= _MANY or rows.shape[1] >= _LONG)
     distances, lengths = _from_gram(gram(rows, central_row(rows), rows.dtype if quick else torch.float64))
     if quick:
         sure = (distances >= _CANCELLED * lengths) & distances.isfinite() & (lengths > 1e-25)
@@ -95,6 +100,10 @@ def _from_gram(products: Tensor) -> tuple[Tensor, Tensor]:
 
 def _for_numpy(rows: Tensor) -> bool:
     return rows.is_cpu and rows.dim() == 2 and not rows.requires_grad
+
+
+def _for_kernels(rows: Tensor) -> bool:
+    return _for_numpy(rows) and rows.dtype == torch.float32 and len(rows) <= 128 and rows.shape[1] >= 2048
 
 
 def principal_spread(distances: Tensor, shares: Tensor) -> tuple[Tensor, Tensor]:
@@ -124,14 +133,22 @@ def sort_columns(rows: Tensor) -> Tensor:
     """Each coordinate's values in rising order."""
     if not rows.is_cpu:
         return rows.sort(-2).values
+    if _for_kernels(rows):
+        from . import long_rows  # which imports Numba
+
+        return torch.from_numpy(long_rows.sort_columns(rows.numpy()))
     # NumPy's vectorised sort is about ten times faster than torch's on a CPU.
     return torch.from_numpy(np.sort(rows.numpy(), axis=-2))
 
 
-def by_sorted_columns(rows: Tensor, reduce: Callable[[Tensor], Tensor]) -> Tensor:
-    """Reduces the sorted columns, on a CPU in blocks that stay in its cache."""
+def by_columns(rows: Tensor, reduce: Callable[[Tensor], Tensor]) -> Tensor:
+    """Reduces each column on its own, on a CPU in blocks that stay in its cache."""
     width = max(64, _BLOCK // rows[..., 0].numel()) if rows.is_cpu else rows.shape[-1]
-    return torch.cat([reduce(sort_columns(block)) for block in rows.split(width, -1)], -1)
+    return torch.cat([reduce(block) for block in rows.split(width, -1)], -1)
+
+
+def by_sorted_columns(rows: Tensor, reduce: Callable[[Tensor], Tensor]) -> Tensor:
+    return by_columns(rows, lambda block: reduce(sort_columns(block)))
 
 
 def lowest(scores: Tensor, count: int) -> Tensor:

@@ -199,6 +199,18 @@ class Personalized(Interpolated, Learning):
     radius: float | None = _field(None, "Projects the weights onto the ball of this radius.", gt=0)
     test_samples: int = _field(500, "The size of each client's test or validation set.", ge=1, le=100_000)
     evaluations: int = _field(10, "How often accuracy is taken, at even steps that end with the last.", ge=1)
+    scored_clients: int | None = _field(
+        None,
+        "Trains and scores only the first so many honest clients, from everyone's gradients. "
+        "On a CPU they get the very results that they have with `null`, which is all.",
+        ge=1,
+    )
+
+    @model_validator(mode="after")
+    def _enough_to_score(self) -> Self:
+        if self.scored_clients and self.scored_clients > (honest := self.clients - self.byzantine):
+            raise InputError(f"scored_clients: {self.scored_clients} is more than the {honest} honest clients")
+        return self
 
 
 class MeanEstimation(Interpolated):

@@ -17,7 +17,8 @@ def cost(run: Planned) -> float:
         share = settings.participation * (1 - 0.9 * settings.byzantine / settings.clients)
         return settings.rounds * (0.02 + share * (settings.local_epochs if settings.upload == "update" else 0.1))
     if isinstance(settings, Personalized):
-        return settings.rounds * (1 if settings.lambda_ else 0.2)
+        honest = settings.clients - settings.byzantine
+        return settings.rounds * (1 if settings.lambda_ else 0.2) * (settings.scored_clients or honest) / honest
     return 1
 
 

@@ -28,8 +28,8 @@ class Exchange(Component):
     """What each of the defense's decisions took in this process."""
 
     def takes_batch(self, uploads: Tensor) -> bool:
-        """Whether these uploads `[receivers, n, d]` can go through one call."""
-        return self.attack.batched and self.defense.batched and all_finite(uploads)
+        """Whether these uploads `[receivers, n, d]` are of several, and can go through one call."""
+        return len(uploads) > 1 and self.attack.batched and self.defense.batched and all_finite(uploads)
 
     def __call__(self, uploads: Tensor, honest: Tensor, context: Context) -> Decision:
         """Overwrites the attackers' rows of `uploads`, and decides. `honest` is a mask on the CPU.
@@ -48,6 +48,7 @@ class Exchange(Component):
 
     def _attack(self, uploads: Tensor, honest: Tensor, context: Context) -> None:
         good, bad = honest.nonzero()[:, 0], (~honest).nonzero()[:, 0]
+        good = good if self.attack.sees_honest else good[:0]
         seen = pick(uploads, good, -2)
         if not all_finite(seen):
             finite = finite_rows(seen)

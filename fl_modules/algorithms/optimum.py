@@ -11,16 +11,16 @@ from ..engine.batches import Batch
 from ..engine.gradients import pair_gradients
 
 
-def least_objective(module: nn.Module, honest: Batch, lambda_: float, weight_decay: float) -> float:
-    """The mean over honest clients i of min (1 − λ) Lᵢ + λ × the honest mean loss, by L-BFGS in float64."""
+def least_objective(module: nn.Module, honest: Batch, lambda_: float, weight_decay: float, scored: int) -> float:
+    """The mean over the first `scored` clients i of min (1 − λ) Lᵢ + λ × the honest mean loss, by L-BFGS."""
     from scipy.optimize import minimize
 
     batch = replace(honest, inputs=honest.inputs.double(), shares=honest.shares.double())
     network, count = Network(module.double(), batch.inputs[0], path="fused"), len(batch)
-    mix = (1 - lambda_) * torch.eye(count, dtype=torch.float64, device=network.device) + lambda_ / count
+    mix = (1 - lambda_) * torch.eye(scored, count, dtype=torch.float64, device=network.device) + lambda_ / count
 
     def summed(flat: np.ndarray) -> tuple[float, np.ndarray]:
-        weights = torch.from_numpy(flat).view(count, -1).to(network.device)
+        weights = torch.from_numpy(flat).view(scored, -1).to(network.device)
         losses, gradients = pair_gradients(network, weights, batch)
         value = (mix * losses).sum() + weight_decay / 2 * weights.square().sum()
         slope = (mix[:, :, None] * gradients).sum(1) + weight_decay * weights
@@ -28,6 +28,6 @@ def least_objective(module: nn.Module, honest: Batch, lambda_: float, weight_dec
 
     options = {"ftol": 1e-14, "gtol": 1e-9}
     return (
-        float(minimize(summed, np.zeros(count * network.size), jac=True, method="L-BFGS-B", options=options).fun)
-        / count
+        float(minimize(summed, np.zeros(scored * network.size), jac=True, method="L-BFGS-B", options=options).fun)
+        / scored
     )

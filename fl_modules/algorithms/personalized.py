@@ -1,8 +1,10 @@
 """Interpolated personalized gradient descent: Algorithm 1 of Allouah et al., NeurIPS 2024."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
-from typing import Any
+from math import ceil
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -17,66 +19,113 @@ from ..engine.gradients import own_gradients, pair_gradients
 from ..engine.noise import hashes
 from ..geometry import all_finite
 from ..seeds import derive, stream
+from ..transfers import pick, upload
 from .base import Metrics, Run, Simulation
 from .exchange import assumed_attackers, make_exchange
 from .optimum import least_objective
 from .workbench import Workbench
 
 
+class Step(NamedTuple):
+    """For some receivers: their losses before a step, and their weights after it."""
+
+    losses: Tensor
+    weights: Tensor
+
+
 class PersonalizedRun(Run):
-    """`weights` has a row for each honest client, in the order of their ids."""
+    """`weights` has a row for each of `ids`, the honest clients that receive gradients. The first `scored` count."""
 
     def __init__(self, config: settings.Personalized, bench: Workbench) -> None:
         super().__init__(config, config.rounds)
         self.config, self.bench, self.split = config, bench, bench.split(config)
         self.honest = torch.from_numpy(honest_clients(config.seed, config.clients, config.byzantine))
-        self.ids = self.honest.nonzero()[:, 0]
-        keys = [derive(config.seed, "train", client) for client in range(config.clients)]
-        self.everyone = whole_batches(bench.train, self.split.clients, torch.tensor(keys, device=bench.device))
-        self.honest_batch = self.everyone[self.ids]
+        self.honest_ids = self.honest.nonzero()[:, 0]
+        keys = torch.tensor([derive(config.seed, "train", client) for client in range(config.clients)])
+        self.everyone = whole_batches(bench.train, self.split.clients, upload(keys, bench.device))
+        self.scored = config.scored_clients or len(self.honest_ids)
+        # How many receivers fit in one call of the engine.
+        self.capacity = bench.network.capacity(self.everyone.labels.shape[1], config.clients if config.lambda_ else 1)
+        # A client's last bits depend on who shares its call, so a CPU makes each call as a full run does.
+        trained = ceil(self.scored / self.capacity) * self.capacity if bench.network.on_cpu else self.scored
+        self.ids = self.honest_ids[:trained]
+        self.groups = [slice(first, first + self.capacity) for first in range(0, len(self.ids), self.capacity)]
         self.exchanges = [make_exchange(config) for _ in self.ids]  # each receiver has its own memory
         self.state["weights"] = bench.initial_weights(config.seed).repeat(len(self.ids), 1)
         self.scored_on, self.scored_examples = self._draw_test_sets()
 
+    @property
+    def weights(self) -> Tensor:
+        return self.state["weights"]
+
     def parts(self) -> list[Component]:
         return list(self.exchanges)
 
-    def step(self) -> Metrics:
-        config, weights = self.config, self.state["weights"]
-        if config.lambda_ == 0:
-            losses, directions = own_gradients(self.bench.network, weights, self._rekeyed(self.honest_batch))
-            directions += config.weight_decay * weights
-        else:
-            senders = self._senders()
-            chunk = self.bench.network.capacity(senders.labels.shape[1], len(senders))
-            parts = [self._interpolate(slice(i, i + chunk), senders) for i in range(0, len(weights), chunk)]
-            losses, directions = (torch.cat(part) for part in zip(*parts, strict=True))
-        objective = losses.double().mean() + config.weight_decay / 2 * weights.square().sum(1).double().mean()
-        weights = weights - config.lr * directions
+    def batches(self, clients: Tensor) -> Batch:
+        """These clients' own data, with this round's random keys."""
+        batch = self.everyone[upload(clients, self.bench.device)]
+        return replace(batch, keys=hashes(batch.keys, self.round, 1)[:, 0])
+
+    def senders(self) -> Batch:
+        """The data of those who compute a gradient in this round."""
+        attack = self.exchanges[0].attack
+        if not attack.trains(self.round):
+            return self.batches(self.honest_ids)
+        batch = self.batches(torch.arange(self.config.clients))
+        if (poison := attack.poison(self.round, self.bench.classes)) and not self.honest.all():
+            bad = upload((~self.honest).nonzero()[:, 0], self.bench.device)
+            inputs, labels, poisoned = batch.inputs.clone(), batch.labels.clone(), batch[bad].poisoned(poison)
+            inputs[bad], labels[bad] = poisoned.inputs, poisoned.labels
+            batch = replace(batch, inputs=inputs, labels=labels)
+        return batch
+
+    def sources(self) -> Hashable:
+        """Equal for runs whose gradients come from the same batches in this round, as across a grid of λ."""
+        data = (self.seed, self.round, *(examples.tobytes() for examples in self.split.clients))
+        if not self.config.lambda_:
+            return data
+        attack = self.exchanges[0].attack
+        trains, poison = attack.trains(self.round), attack.poison(self.round, self.bench.classes)
+        return data, trains, poison, None if trains and not poison else self.config.byzantine
+
+    def descend(self, receivers: slice, losses: Tensor, gradients: Tensor) -> Step:
+        """From the receivers' gradients on every sender's data or, with λ = 0, on their own."""
+        config, weights = self.config, self.weights[receivers]
+        if config.weight_decay:
+            gradients += config.weight_decay * (weights[:, None] if config.lambda_ else weights)
+        if config.lambda_:
+            losses, gradients = self._interpolate(receivers, losses, gradients)
+        weights = weights - config.lr * gradients
         if config.radius:
             weights *= (config.radius / weights.double().norm(dim=1, keepdim=True)).clamp(max=1)
-        self.state.update(weights=weights, diverged=not all_finite(weights))
+        return Step(losses, weights)
+
+    def take(self, steps: list[Step]) -> Metrics:
+        """Ends the round, with a step for each of the groups."""
+        losses, weights = (torch.cat(parts) for parts in zip(*steps, strict=True))
+        objective = losses[: self.scored].double().mean()
+        if self.config.weight_decay:
+            objective += self.config.weight_decay / 2 * self.weights[: self.scored].square().sum(1).double().mean()
+        self.state.update(weights=weights, diverged=not all_finite(weights[: self.scored]))
         return {"objective": objective.item()}
 
-    def _interpolate(self, receivers: slice, senders: Batch) -> tuple[Tensor, Tensor]:
+    def _interpolate(self, receivers: slice, losses: Tensor, gradients: Tensor) -> tuple[Tensor, Tensor]:
         """For each receiver, (1 − λ) × its own + λ × the others', of the loss and of the gradient."""
-        config, weights = self.config, self.state["weights"][receivers]
-        losses, gradients = pair_gradients(self.bench.network, weights, senders)
-        if config.weight_decay:
-            gradients += config.weight_decay * weights[:, None]
-        if len(senders) < config.clients:
-            silent = gradients.new_zeros(len(weights), config.clients, weights.shape[1])
-            gradients = silent.index_copy_(1, self.ids.to(silent.device), gradients)
+        config, device = self.config, gradients.device
+        count, senders, size = gradients.shape
+        if senders < config.clients:
+            silent = gradients.new_zeros(count, config.clients, size)
+            gradients = silent.index_copy_(1, upload(self.honest_ids, device), gradients)
         else:
-            losses = losses[:, self.ids]
-        own = gradients[torch.arange(len(weights)), self.ids[receivers]]
+            losses = pick(losses, self.honest_ids, 1)
+        own = pick(gradients.flatten(0, 1), torch.arange(count) * config.clients + self.ids[receivers])
         robust = self._exchange(receivers, gradients, own)
         loss = (1 - config.lambda_) * losses[:, receivers].diagonal() + config.lambda_ * losses.mean(1)
         return loss, (1 - config.lambda_) * own + config.lambda_ * robust
 
     def _exchange(self, receivers: slice, gradients: Tensor, own: Tensor) -> Tensor:
         context = Context(assumed_attackers(self.config), tuple(range(self.config.clients)), self.round, self.seed)
-        exchanges, weights = self.exchanges[receivers], self.state["weights"][receivers]
+        exchanges, weights = self.exchanges[receivers], self.weights[receivers]
         if exchanges[0].takes_batch(gradients):
             return exchanges[0](gradients, self.honest, context).or_zero(weights)
         aggregates = []
@@ -85,22 +134,6 @@ class PersonalizedRun(Run):
             seen = replace(context, weights=weights[row], server_update=own[row], seed=seed)
             aggregates.append(exchanges[row](gradients[row], self.honest, seen).or_zero(own[row]))
         return torch.stack(aggregates)
-
-    def _senders(self) -> Batch:
-        """The data of those who compute a gradient in this step."""
-        attack = self.exchanges[0].attack
-        if not attack.trains(self.round):
-            return self._rekeyed(self.honest_batch)
-        batch = self.everyone
-        if (poison := attack.poison(self.round, self.bench.classes)) and not self.honest.all():
-            inputs, labels, bad = batch.inputs.clone(), batch.labels.clone(), ~self.honest
-            poisoned = batch[bad].poisoned(poison)
-            inputs[bad], labels[bad] = poisoned.inputs, poisoned.labels
-            batch = replace(batch, inputs=inputs, labels=labels)
-        return self._rekeyed(batch)
-
-    def _rekeyed(self, batch: Batch) -> Batch:
-        return replace(batch, keys=hashes(batch.keys, self.round, 1)[:, 0])
 
     def _draw_test_sets(self) -> tuple[Examples, Tensor]:
         """Each honest client is scored on examples with the class shares of its training data."""
@@ -117,13 +150,16 @@ class PersonalizedRun(Run):
         for client in self.ids.tolist():
             own, random = data.labels[self.split.clients[client]], stream(self.seed, "test", client)
             sets.append(random.permutation(matching_sample(own, by_class, self.config.test_samples, random)))
-        return source, torch.from_numpy(np.stack(sets)).to(self.bench.device)
+        return source, upload(np.stack(sets), self.bench.device)
 
     def score(self) -> Metrics:
         if not (self.scored_now(self.config.evaluations) or self.finished):
             return {}
-        inputs, labels = self.scored_on.gather(self.scored_examples)
-        accuracies, losses = self.bench.network.score(self.state["weights"], inputs, labels)
+        network = self.bench.network
+        by_group = [
+            network.score(self.weights[g], *self.scored_on.gather(self.scored_examples[g])) for g in self.groups
+        ]
+        accuracies, losses = (torch.cat(parts)[: self.scored].cpu() for parts in zip(*by_group, strict=True))
         self.state["accuracies"] = accuracies.tolist()
         self.state["diverged"] |= not all_finite(losses)
         scores = {"accuracy": accuracies.mean(), "worst_accuracy": accuracies.min(), "loss": losses.mean()}
@@ -132,13 +168,14 @@ class PersonalizedRun(Run):
     def result(self) -> dict[str, Any]:
         config, series = self.config, self.state["series"]
         if config.model.name == "logistic" and config.weight_decay and not config.radius:  # strongly convex
-            least = least_objective(self.bench.module(), self.honest_batch, config.lambda_, config.weight_decay)
+            honest = self.everyone[self.honest_ids]
+            least = least_objective(self.bench.module(), honest, config.lambda_, config.weight_decay, self.scored)
             series["optimization_error"] = [None if value is None else value - least for value in series["objective"]]
         return super().result()
 
     def summary(self, series: dict[str, list[Any]]) -> Metrics:
         order = ("accuracy", "worst_accuracy", "loss", "objective", "optimization_error")
-        own = zip(self.ids.tolist(), self.state["accuracies"], strict=True)
+        own = zip(self.ids[: self.scored].tolist(), self.state["accuracies"], strict=True)
         return {
             **{name: series[name][-1] for name in order if name in series},
             **{f"accuracy_client_{client}": accuracy for client, accuracy in own},
@@ -150,7 +187,48 @@ class Personalized(Simulation[PersonalizedRun]):
         super().__init__([PersonalizedRun(config, bench) for config in configs], bench.network)
 
     def play_round(self, runs: list[PersonalizedRun]) -> list[Metrics]:
-        return [run.step() for run in runs]
+        return self.together(runs, _play, alike=PersonalizedRun.sources)
 
     def evaluate(self, runs: list[PersonalizedRun]) -> list[Metrics]:
         return [run.score() for run in runs]
+
+
+Call = list[tuple[PersonalizedRun, slice]]
+"""Groups of receivers that share one call of the engine."""
+
+
+def _play(runs: list[PersonalizedRun]) -> list[Metrics]:
+    """A round of runs with the same `sources`."""
+    senders = runs[0].senders() if runs[0].config.lambda_ else None
+    steps = defaultdict(list)
+    for call in _calls(runs):
+        for (run, _), step in zip(call, _steps(call, senders), strict=True):
+            steps[run].append(step)
+    return [run.take(steps[run]) for run in runs]
+
+
+def _calls(runs: list[PersonalizedRun]) -> list[Call]:
+    """As few as fit in memory."""
+    calls: list[Call] = []
+    room = 0
+    for run in runs:
+        for group in run.groups:
+            if len(run.ids[group]) > room:
+                calls.append([])
+                room = run.capacity
+            calls[-1].append((run, group))
+            room -= len(run.ids[group])
+    return calls
+
+
+def _steps(call: Call, senders: Batch | None) -> list[Step]:
+    """With no senders, each receiver has only its own data."""
+    first, ids = call[0][0], [run.ids[group] for run, group in call]
+    weights = torch.cat([run.weights[group] for run, group in call])
+    if senders is None:
+        losses, gradients = own_gradients(first.bench.network, weights, first.batches(torch.cat(ids)))
+    else:
+        losses, gradients = pair_gradients(first.bench.network, weights, senders)
+    sizes = [len(own) for own in ids]
+    by_group = zip(call, losses.split(sizes), gradients.split(sizes), strict=True)
+    return [run.descend(group, loss, gradient) for (run, group), loss, gradient in by_group]

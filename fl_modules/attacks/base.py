@@ -45,6 +45,12 @@ class View:
 class Attack(Component, ABC):
     """Attacks never change the tensors that they are shown."""
 
+    sees_honest = True
+    """If not, its view has no honest uploads, which saves copying them. Such an attack must train."""
+
+    def __init_subclass__(cls) -> None:
+        cls.sees_honest = vars(cls).get("sees_honest", True)  # not inherited, as a subclass may craft otherwise
+
     def trains(self, round: int) -> bool:
         """Whether `craft` needs the attackers' own updates. If not, they are never computed."""
         return False

@@ -15,6 +15,7 @@ class Behave(Attack):
 
     epsilon: float = 0.0
     batched = True
+    sees_honest = False
 
     def trains(self, round: int) -> bool:
         return True
@@ -29,6 +30,7 @@ class SignFlip(Behave):
     """Each attacker uploads −ε times its own update (Li et al., AAAI 2019). ByzFL's sign flipping is `fe`."""
 
     epsilon: float = 1.0
+    sees_honest = False
 
     def craft(self, view: View) -> Tensor:
         return -self.epsilon * view.trained

@@ -114,6 +114,12 @@ class Filter(Mixer):
 
 
 class Reducer(Rule, ABC):
+    coordinatewise = False
+    """It has no memory and treats each column on its own, so it may be given some columns at a time."""
+
+    def __init_subclass__(cls) -> None:
+        cls.coordinatewise = vars(cls).get("coordinatewise", False)  # not inherited, as a subclass may reduce otherwise
+
     @abstractmethod
     def reduce(self, rows: Tensor, context: Context) -> Tensor: ...
 

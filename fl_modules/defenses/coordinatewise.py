@@ -13,6 +13,8 @@ from .registry import DEFENSES
 
 
 def trimmed_mean(rows: Tensor, trim: int) -> Tensor:
+    if not trim:
+        return mean(rows)
     return by_sorted_columns(rows, lambda ordered: mean(ordered[..., trim : rows.shape[-2] - trim, :]))
 
 
@@ -38,7 +40,7 @@ def around_median(rows: Tensor, count: int) -> Tensor:
 class TrimmedMean(Reducer):
     """The mean of each coordinate without its f lowest and f highest values (Yin et al., ICML 2018)."""
 
-    batched = True
+    batched = coordinatewise = True
 
     def reduce(self, rows: Tensor, context: Context) -> Tensor:
         require(2 * context.f < rows.shape[-2], "trimmed_mean", "f < n/2", rows, context)
@@ -50,7 +52,7 @@ class TrimmedMean(Reducer):
 class Median(Reducer):
     """The median of each coordinate (Yin et al., ICML 2018): for even n, the midpoint of the middle two."""
 
-    batched = True
+    batched = coordinatewise = True
 
     def reduce(self, rows: Tensor, context: Context) -> Tensor:
         return median(rows)
@@ -61,7 +63,7 @@ class Median(Reducer):
 class MeanAroundMedian(Reducer):
     """The mean of the n − f values nearest each coordinate's median (Xie et al., arXiv:1802.10116)."""
 
-    batched = True
+    batched = coordinatewise = True
 
     def reduce(self, rows: Tensor, context: Context) -> Tensor:
         require(context.f < rows.shape[-2], "meamed", "f < n", rows, context)
@@ -74,7 +76,7 @@ class SignVote(Reducer):
     """A fixed `step` along each coordinate's majority sign, and none on a tie (Bernstein et al., ICLR 2019)."""
 
     step: PositiveFloat = 0.002
-    batched = True
+    batched = coordinatewise = True
     averages = False
 
     def reduce(self, rows: Tensor, context: Context) -> Tensor:

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ..context import Component, Context
 from ..errors import InputError
-from ..geometry import all_finite, finite_rows
+from ..geometry import all_finite, by_columns, finite_rows
 from .base import Mixer, Mixing, Reducer, Rule, Select
 
 
@@ -93,7 +93,11 @@ class Defense(Component):
             if mixings:
                 if mixings[-1].empty:
                     break
-                rows, context = mixings[-1].apply(rows), mixings[-1].follow(context)
+                context = mixings[-1].follow(context)
+                if isinstance(rule, Reducer) and rule.coordinatewise:
+                    aggregate = _reduce_mixed(rule, mixings[-1], rows, context)
+                    break
+                rows = mixings[-1].apply(rows)
             if isinstance(rule, Reducer):
                 aggregate = rule.reduce(rows, context)
             elif isinstance(rule, Mixer):
@@ -104,6 +108,11 @@ class Defense(Component):
             aggregate = mixings[-1].mean(rows)
         selects = any(isinstance(mixing, Select) for mixing in mixings[screened:])
         return Decision(aggregate, _sources(mixings, n, rows.device) if selects else None, context.pending)
+
+
+def _reduce_mixed(rule: Reducer, mixing: Mixing, rows: Tensor, context: Context) -> Tensor:
+    """Some columns at a time, so that the mixed rows never leave the cache."""
+    return by_columns(rows, lambda block: rule.reduce(mixing.apply(block), context))
 
 
 def _sources(mixings: list[Mixing], n: int, device: torch.device) -> Tensor:

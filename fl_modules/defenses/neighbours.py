@@ -23,6 +23,8 @@ class NearestNeighbourMixing(Mixer):
     def mix(self, rows: Tensor, context: Context) -> Mixing:
         count = rows.shape[-2] - context.f
         require(count > 0, "nnm", "f < n", rows, context)
+        if not context.f:  # everyone is a neighbour
+            return Average(rows.new_full((*rows.shape[:-1], count), 1 / count, dtype=torch.float64))
         distances = squared_distances(rows)
         return Average(torch.zeros_like(distances).scatter_(-1, lowest(distances, count), 1 / count))
 

@@ -1,5 +1,7 @@
 """Every defense, attack and loop on the stand-in GPU, against the CPU."""
 
+from unittest.mock import patch
+
 import pytest
 import torch
 
@@ -29,6 +31,13 @@ PERSONAL_READINGS = [
     {"lambda": 1, "radius": 1.0},
     {"weight_decay": 1.0},
     {"validation": 0.1},
+    {"lambda": 0, "byzantine": 2},
+    {"byzantine": 2},
+    {"attack": "sign_flip"},
+    {"attack": "sign_flip", "byzantine": 2},
+    {"attack": "label_flip"},
+    {"attack": "label_flip", "byzantine": 2},
+    {"partition": "iid"},
     {"attack": {"name": "fe", "epsilon": 1e300}},
 ]
 
@@ -88,6 +97,18 @@ def test_a_backdoor_does_not_wait_for_each_batch():
     run = {**FEDERATED, "attack": "backdoor", "sampling": "stratified", "batch_size": 8}
     waits = standin.run(waits_in_a_later_round, run)
     assert 0 < waits.total() <= 7, waits
+
+
+def test_a_grid_of_personalized_runs_shares_the_engines_calls():
+    def calls(*runs):
+        stack = simulation(*runs, device=DEVICE)
+        with patch.object(stack.network, "gradients", wraps=stack.network.gradients) as gradients:
+            fit(stack)
+        return gradients.call_count
+
+    grid = [{"lambda": value, "byzantine": count} for value in (0, 0.5, 1) for count in (0, 2)]
+    runs = [{**PERSONALIZED, "attack": "sign_flip", "rounds": 1, **cell} for cell in grid]
+    assert standin.run(calls, *runs) == 2  # one for those who ask nobody, and one for the rest
 
 
 @pytest.mark.parametrize("base", [{**FEDERATED, "client_momentum": 0.5}, PERSONALIZED])

@@ -8,6 +8,7 @@ from fl_modules import make_defense
 from fl_modules.algorithms.fitting import fit
 from fl_modules.algorithms.mean_estimation import MeanEstimation
 from fl_modules.engine.network import Network
+from fl_modules.errors import InputError
 from fl_modules.settings import parse_settings
 from support import PERSONAL, digits, play, simulation
 
@@ -80,6 +81,36 @@ def test_chunks_change_nothing(monkeypatch):
     (chunked,) = play(settings)
     torch.testing.assert_close(chunked["weights"], whole["weights"])
     assert chunked["series"]["objective"] == pytest.approx(whole["series"]["objective"])
+
+
+@pytest.mark.parametrize("capacity", [1, 3, 100])
+@pytest.mark.parametrize(
+    "reading",
+    [
+        {"attack": "lie", "model": "mlp", "radius": 1.5, "weight_decay": 0.01},
+        {"attack": {"name": "noisy", "attack": "label_flip"}, "defense": {"chain": ["bucketing", "centered_clipping"]}},
+        {"lambda": 0},
+    ],
+)
+def test_scored_clients_get_the_bits_that_they_have_in_a_full_run(monkeypatch, reading, capacity):
+    monkeypatch.setattr(Network, "capacity", lambda *_: capacity)
+    settings = {**PERSONAL, "byzantine": 2, "test_samples": 100, **reading}
+    full, few = play(settings, {**settings, "scored_clients": 2})
+    assert len(few["weights"]) == {1: 2, 3: 3, 100: 5}[capacity]  # whole calls of the engine
+    assert torch.equal(few["weights"][:2], full["weights"][:2])
+    everyone, scored = ([item for item in run["summary"].items() if "_client_" in item[0]] for run in (full, few))
+    assert scored == everyone[:2]
+    assert few["summary"]["accuracy"] == pytest.approx(np.mean([accuracy for _, accuracy in scored]))
+
+
+def test_the_optimization_error_is_that_of_the_scored_clients():
+    (run,) = play({**PERSONAL, "rounds": 150, "weight_decay": 0.5, "defense": "mean", "scored_clients": 2})
+    assert abs(run["summary"]["optimization_error"]) < 1e-5
+
+
+def test_only_honest_clients_can_be_scored():
+    with pytest.raises(InputError, match="scored_clients: 6 is more than the 5 honest clients"):
+        parse_settings({**PERSONAL, "byzantine": 2, "scored_clients": 6})
 
 
 def test_an_attack_that_overflows_is_screened_for_each_receiver():
