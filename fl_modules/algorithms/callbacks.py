@@ -13,6 +13,9 @@ from lightning import Callback, LightningModule, Trainer
 from ..files import write_atomically
 from .base import Metrics, Run, Simulation
 
+_CHECKPOINT_SHARE = 0.04  # of a stack's time, which leaves room under 5% for a save that is slower than the last
+_SLOW_DISK = 50e6  # bytes a second, assumed until a save has been timed
+
 
 class _AfterRound(Callback):
     def on_train_batch_end(self, trainer: Trainer, module: LightningModule, outputs: Any, *_: Any) -> None:
@@ -48,14 +51,20 @@ class Progress(_AfterRound):
 
 
 class Checkpoints(_AfterRound):
-    """A file for each run, so that it can resume in any other stack. Randomness needs no saving."""
+    """A file for each run, so that it can resume in any other stack. Randomness needs no saving.
+
+    Saves are at least `seconds` apart, and farther if they would take more than a small share of the time.
+    With 0 they follow every round, whatever that costs.
+    """
 
     def __init__(self, files: Sequence[Path], device: str, seconds: float) -> None:
         self.files, self.device, self.seconds = files, device, seconds
-        self.saved_at = time.monotonic()
+        self.spent, self.seconds_per_byte = 0.0, 1 / _SLOW_DISK
 
     def setup(self, trainer: Trainer, module: LightningModule, stage: str) -> None:
         assert isinstance(module, Simulation)
+        self.started = time.monotonic()
+        self.due = self.started + self.seconds
         for run, file in zip(module.runs, self.files, strict=True):
             try:
                 saved = torch.load(io.BytesIO(file.read_bytes()), self.device, weights_only=True)
@@ -64,9 +73,25 @@ class Checkpoints(_AfterRound):
             run.load_state_dict(saved)
 
     def after_round(self, simulation: Simulation[Any], runs: list[Run], metrics: list[Metrics]) -> None:
-        if time.monotonic() - self.saved_at < self.seconds:
+        if (now := time.monotonic()) < self.due:
             return
-        for run, file in zip(simulation.runs, self.files, strict=True):
-            torch.save(run.state_dict(), buffer := io.BytesIO())
+        states = [run.state_dict() for run in simulation.runs]
+        size = max(1, _tensor_bytes(states))
+        affordable_from = self.started + (self.spent + size * self.seconds_per_byte) / _CHECKPOINT_SHARE
+        if self.seconds and now < affordable_from:
+            self.due = affordable_from
+            return
+        for state, file in zip(states, self.files, strict=True):
+            torch.save(state, buffer := io.BytesIO())
             write_atomically(file, buffer.getvalue())
-        self.saved_at = time.monotonic()
+        took = time.monotonic() - now
+        self.spent += took
+        self.seconds_per_byte, self.due = took / size, now + took + self.seconds
+
+
+def _tensor_bytes(state: object) -> int:
+    if isinstance(state, torch.Tensor):
+        return state.nbytes
+    if isinstance(state, dict):
+        state = list(state.values())
+    return sum(map(_tensor_bytes, state)) if isinstance(state, list | tuple) else 0
