@@ -2,7 +2,9 @@
 
 import platform
 import re
+from functools import cache
 from pathlib import Path
+from string import ascii_lowercase
 
 import psutil
 import torch
@@ -11,8 +13,10 @@ from loky import cpu_count
 from fl_modules.errors import InputError
 
 from .config import Params
+from .project import say
 
 _WORKER_BYTES = 3 << 29  # torch, and CIFAR-10 in float32
+_say_once = cache(say)
 
 
 def device_kind(params: Params) -> str:
@@ -24,25 +28,61 @@ def device_kind(params: Params) -> str:
 
 
 def worker_devices(params: Params) -> list[str]:
-    """One for each visible GPU or, with none, for each core that this process may use."""
+    """One for each usable GPU or, with none, for each core that this process may use."""
     wanted = params.devices
-    gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+    visible = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
     cores = ["cpu"] * max(1, min(cpu_count(), psutil.virtual_memory().total // _WORKER_BYTES))
-    if wanted in ("auto", "cpu", "cuda"):
-        devices = {"auto": gpus or cores, "cpu": cores, "cuda": gpus or ["cuda:0"]}[wanted]
+    if wanted == "cpu":
+        devices = cores
+    elif wanted == "auto":
+        devices = _usable(visible) or cores
+    elif wanted == "cuda":
+        devices = visible or ["cuda:0"]
     elif type(wanted) is int and 0 < wanted <= 1024:
-        devices = [f"cuda:{index}" if gpus else "cpu" for index in range(wanted)]
+        devices = _usable(visible)[:wanted] or ["cpu"] * wanted
+        if len(devices) < wanted:
+            raise InputError(f"devices: {wanted} is more than the usable GPUs, which are {devices}")
     elif isinstance(wanted, list) and wanted:
         devices = [f"cuda:{device}" if type(device) is int else str(device) for device in wanted]
     else:
         raise InputError(f"devices: {wanted!r} is not auto, cpu, cuda, a number of workers or a list of devices")
     for device in devices:
-        if device != "cpu" and device not in gpus:
+        if device != "cpu" and device not in visible:
             problem = "is not visible" if re.fullmatch(r"cuda:\d+", device) else "is not like cpu or cuda:0"
-            raise InputError(f"devices: {device} {problem}; the visible GPUs are {gpus}")
+            raise InputError(f"devices: {device} {problem}; the visible GPUs are {visible}")
+        if device != "cpu" and (fault := _fault(device)):
+            raise InputError(f"devices: {fault}")
     if len({device == "cpu" for device in devices}) > 1:
         raise InputError("devices: CPUs and GPUs round differently, so a study uses only one kind")
     return devices
+
+
+def _usable(gpus: list[str]) -> list[str]:
+    """Says why any are left out."""
+    faults = {gpu: fault for gpu in gpus if (fault := _fault(gpu))}
+    usable = [gpu for gpu in gpus if gpu not in faults]
+    for fault in faults.values():
+        _say_once(f"{fault}. Training uses {', '.join(usable) or 'the CPU'}.")
+    return usable
+
+
+def _fault(gpu: str) -> str | None:
+    """Why this torch cannot compute on a card that it sees."""
+    try:
+        capability = torch.cuda.get_device_capability(gpu)
+    except (RuntimeError, torch.cuda.DeferredCudaCallError) as error:  # such as a driver that is too old
+        return f"{gpu} cannot be used: {str(error).strip().splitlines()[0].rstrip('.')}"
+    targets = torch.cuda.get_arch_list()
+    if torch.version.hip or any(_runs_on(target, *capability) for target in targets):
+        return None
+    return f"{gpu} cannot be used: it is sm_{capability[0]}{capability[1]}, and this torch is for {', '.join(targets)}"
+
+
+def _runs_on(target: str, major: int, minor: int) -> bool:
+    """Machine code, `sm_80`, runs on later cards of its generation. PTX, `compute_80`, runs on all later ones."""
+    kind, number = target.split("_")
+    built = divmod(int(number.rstrip(ascii_lowercase)), 10)
+    return built <= (major, minor) and (kind == "compute" or built[0] == major)
 
 
 def numerics(kind: str) -> str:

@@ -4,6 +4,7 @@ import json
 import os
 import platform
 import time
+from contextlib import closing
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
@@ -58,19 +59,19 @@ def train_stack(task: Task, device: str) -> list[dict[str, Any]]:
     for config, basis in zip(configs, task.bases, strict=True):
         if (code.digest(code_roots(config)), numerics(device.split(":")[0])) != (basis["code"], basis["numerics"]):
             raise InputError("the worker's byzlab or torch is not the one that the study was planned with")
-    simulation = _simulation(configs, task, device)
     callbacks: list[Callback] = []
     # A worker on another machine may share no disk with us.
     if task.progress_file and task.progress_file.exists():
         callbacks.append(Progress(task.progress_file))
     if task.checkpoints and task.checkpoints[0].parents[1].is_dir():
         callbacks.append(Checkpoints(task.checkpoints, device, task.checkpoint_seconds))
-    started = time.perf_counter()
-    results = fit(simulation, callbacks)
-    seconds = (time.perf_counter() - started) / len(configs)
-    provenance = {**_machine(device), **simulation.numerics, "seconds": round(seconds, 4)}
-    by_run = zip(results, simulation.runs, strict=True)
-    return [{**result, "provenance": provenance | run.timing()} for result, run in by_run]
+    with closing(_simulation(configs, task, device)) as simulation:
+        started = time.perf_counter()
+        results = fit(simulation, callbacks)
+        seconds = (time.perf_counter() - started) / len(configs)
+        provenance = {**_machine(device), **simulation.numerics, "seconds": round(seconds, 4)}
+        by_run = zip(results, simulation.runs, strict=True)
+        return [{**result, "provenance": provenance | run.timing()} for result, run in by_run]
 
 
 def _simulation(configs: list[Any], task: Task, device: str) -> Simulation[Any]:

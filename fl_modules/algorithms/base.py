@@ -68,7 +68,14 @@ class Simulation(LightningModule, ABC, Generic[R]):
         super().__init__()
         self.automatic_optimization = False
         self.runs, self.network = list(runs), network
-        self.numerics = {"path": network.path, "precision": network.precision} if network else {}
+
+    @property
+    def numerics(self) -> dict[str, str]:
+        return {"path": self.network.path, "precision": self.network.precision} if self.network else {}
+
+    def close(self) -> None:
+        """Frees the runs and the data now. A Trainer and its module refer to each other, and so linger."""
+        self.runs, self.network = [], None
 
     @abstractmethod
     def play_round(self, runs: list[R]) -> list[Metrics]: ...

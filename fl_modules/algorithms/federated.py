@@ -28,7 +28,7 @@ _SERVER = -1  # the id under which the server trains
 class FederatedRun(Run):
     def __init__(self, config: settings.Federated, bench: Workbench) -> None:
         super().__init__(config, config.rounds)
-        self.config, self.classes = config, bench.classes
+        self.config, self.bench = config, bench
         self.split = bench.split(config)
         self.honest = honest_clients(config.seed, config.clients, config.byzantine)
         gradient = config.upload == "gradient"
@@ -50,7 +50,7 @@ class FederatedRun(Run):
     def jobs(self, clients: np.ndarray) -> dict[int, Job]:
         """The local training of this round, by client."""
         attack = self.exchange.attack
-        poison = attack.poison(self.round, self.classes)
+        poison = attack.poison(self.round, self.bench.classes)
 
         def job(client: int, examples: np.ndarray, honest: bool = True) -> Job:
             key = derive(self.seed, "train", self.round, client)
@@ -135,7 +135,10 @@ class FederatedRun(Run):
 class Federated(Simulation[FederatedRun]):
     def __init__(self, configs: Sequence[settings.Federated], bench: Workbench) -> None:
         super().__init__([FederatedRun(config, bench) for config in configs], bench.network)
-        self.bench = bench
+
+    @property
+    def bench(self) -> Workbench:
+        return self.runs[0].bench
 
     def play_round(self, runs: list[FederatedRun]) -> list[Metrics]:
         return self.together(runs, self._play, alike=lambda run: None)

@@ -102,12 +102,14 @@ class Defense(Component):
                 aggregate = rule.reduce(rows, context)
             elif isinstance(rule, Mixer):
                 mixings.append(rule.mix(rows, context))
+        changes = tuple(context.pending)
+        context.pending.clear()  # a change may refer to its context, and that cycle would keep the rows in memory
         if aggregate is None:
             if mixings[-1].empty:
-                return Decision(None, rows.new_zeros(n, dtype=torch.bool), context.pending)
+                return Decision(None, rows.new_zeros(n, dtype=torch.bool), changes)
             aggregate = mixings[-1].mean(rows)
         selects = any(isinstance(mixing, Select) for mixing in mixings[screened:])
-        return Decision(aggregate, _sources(mixings, n, rows.device) if selects else None, context.pending)
+        return Decision(aggregate, _sources(mixings, n, rows.device) if selects else None, changes)
 
 
 def _reduce_mixed(rule: Reducer, mixing: Mixing, rows: Tensor, context: Context) -> Tensor:

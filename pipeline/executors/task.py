@@ -1,5 +1,6 @@
 """What is sent to a worker, and the small interface that every kind of worker has."""
 
+import gc
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -45,6 +46,13 @@ class Worker(Protocol):
 
 def perform(action: Action, task: Task, device: str) -> Any:
     """The entry point inside a worker."""
+    outcome = _attempt(action, task, device)
+    if isinstance(outcome, Failure) and outcome.out_of_memory:
+        gc.collect()  # an error in a cycle keeps its frames, and so their tensors, from the retry
+    return outcome
+
+
+def _attempt(action: Action, task: Task, device: str) -> Any:
     import torch
 
     from fl_modules.errors import InputError

@@ -1,5 +1,8 @@
 """Which devices get workers, and how runs are shared among them."""
 
+import gc
+import re
+import weakref
 from collections import Counter
 
 import numpy as np
@@ -12,7 +15,9 @@ from byzlab.devices import worker_devices
 from byzlab.packing import Queue, cost
 from byzlab.project import Project
 from byzlab.stages import planned_runs
+from fl_modules.algorithms.federated import FederatedRun
 from fl_modules.algorithms.workbench import resolve_precision
+from fl_modules.errors import InputError
 from support import TINY, train, write_params
 
 
@@ -28,9 +33,41 @@ from support import TINY, train, write_params
     ],
 )
 def test_devices(monkeypatch, gpus, wanted, devices):
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: gpus)
+    assert chosen(monkeypatch, [(9, 0)] * gpus, wanted) == devices
+
+
+def chosen(monkeypatch, cards, wanted, targets=("sm_75", "sm_80", "sm_90a", "compute_100")):
+    """Each card is its capability, or the error that asking for it gives."""
+
+    def capability(device):
+        if isinstance(card := cards[torch.device(device).index], Exception):
+            raise card
+        return card
+
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: len(cards))
+    monkeypatch.setattr(torch.cuda, "get_device_capability", capability)
+    monkeypatch.setattr(torch.cuda, "get_arch_list", lambda: targets)
     monkeypatch.setattr("byzlab.devices.cpu_count", lambda: 2)
-    assert worker_devices(Params(run=[], studies={}, devices=wanted)) == devices
+    return worker_devices(Params(run=[], studies={}, devices=wanted))
+
+
+@pytest.mark.parametrize(
+    ("cards", "wanted", "devices", "message"),
+    [
+        ([(7, 0)], "auto", ["cpu"] * 2, "cuda:0 cannot be used: it is sm_70, and this torch is for sm_75, .* the CPU"),
+        ([RuntimeError("The driver is too old.")], 3, ["cpu"] * 3, "The driver is too old. Training uses the CPU"),
+        ([(6, 1), (8, 9), (12, 0)], "auto", ["cuda:1", "cuda:2"], "sm_61, .* Training uses cuda:1, cuda:2"),
+    ],
+)
+def test_an_unusable_card_is_left_out_with_one_message(monkeypatch, capsys, cards, wanted, devices, message):
+    assert chosen(monkeypatch, cards, wanted) == chosen(monkeypatch, cards, wanted) == devices
+    assert len(re.findall(message, capsys.readouterr().err)) == 1
+
+
+@pytest.mark.parametrize("wanted", ["cuda", ["cuda:0"]])
+def test_asking_for_an_unusable_card_is_an_error(monkeypatch, wanted):
+    with pytest.raises(InputError, match="devices: cuda:0 cannot be used: it is sm_120"):
+        chosen(monkeypatch, [(12, 0)], wanted, targets=["sm_90"])
 
 
 @pytest.mark.parametrize(("supported", "precision"), [(True, "bf16"), (False, "fp32")])
@@ -67,6 +104,32 @@ def test_a_stack_that_runs_out_of_memory_is_halved_for_good(folder, trained, mon
     monkeypatch.setattr(worker, "train_stack", cramped)
     assert len(train(mine={**TINY, "seed": list(range(12))})) == 12
     assert sizes == [6, 3, 3, 3, 3]
+
+
+def test_no_stack_starts_beside_a_finished_or_a_failed_one(folder, trained, monkeypatch):
+    real_train, real_aggregate = worker.train_stack, FederatedRun.aggregate
+    tensors, alive_at_start = [], []
+
+    def watched(task, device):
+        alive_at_start.append(sum(tensor() is not None for tensor in tensors))
+        return real_train(task, device)
+
+    def cramped_at_first(run, *arguments):
+        tensors.append(weakref.ref(run.weights))
+        if len(alive_at_start) == 1 and run.round:
+            error = torch.OutOfMemoryError()  # which makes a cycle with this frame
+            raise error
+        return real_aggregate(run, *arguments)
+
+    monkeypatch.setattr(worker, "train_stack", watched)
+    monkeypatch.setattr(FederatedRun, "aggregate", cramped_at_first)
+    gc.disable()
+    try:
+        train(mine={**TINY, "defense": "ag_multikrum", "attack": "lie", "byzantine": 4, "seed": [0, 1, 2, 3]})
+        assert not any(tensor() is not None for tensor in tensors)
+    finally:
+        gc.enable()
+    assert alive_at_start == [0, 0, 0]
 
 
 def test_ten_thousand_clients(folder, trained):
