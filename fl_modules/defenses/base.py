@@ -2,12 +2,15 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from torch import Tensor
 
 from ..context import Component, Context
 from ..errors import NotApplicableError
 from ..geometry import combine
+
+_WIDE = 4096  # columns, from which looking for equal averages costs less than it saves
 
 
 class Mixing(ABC):
@@ -71,14 +74,26 @@ class Average(Mixing):
     """Whether row i of the result still stands for client i."""
 
     def apply(self, rows: Tensor) -> Tensor:
-        # Rounding can push an average of values near the largest float over it.
-        return (self.matrix.to(rows.dtype) @ rows).nan_to_num_()
+        if rows.is_cpu and rows.dim() == 2 and rows.shape[1] >= _WIDE:
+            distinct, copies = self._distinct
+            return _averages(distinct, rows).index_select(0, copies)
+        return _averages(self.matrix, rows)
+
+    @cached_property
+    def _distinct(self) -> tuple[Tensor, Tensor]:
+        """Rows often have the same neighbours, and each such average need only be taken once."""
+        return self.matrix.unique(dim=0, return_inverse=True)
 
     def mean(self, rows: Tensor) -> Tensor:
         return combine(self.matrix.mean(-2), rows)
 
     def follow(self, context: Context) -> Context:
         return context if self.keeps_ids else replace(context, clients=None, honest=None)
+
+
+def _averages(matrix: Tensor, rows: Tensor) -> Tensor:
+    # Rounding can push an average of values near the largest float over it.
+    return (matrix.to(rows.dtype) @ rows).nan_to_num_()
 
 
 class Rule(Component):

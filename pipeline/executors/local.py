@@ -11,6 +11,8 @@ from ..processes import exit_with
 from .task import Action, Task, WorkerLostError, perform
 
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
+# glibc maps each block over 32 MiB afresh, and faulting its pages in takes five times as long as filling them.
+_KEEP_FREED_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(512 << 20)}
 
 
 class LocalWorker:
@@ -30,7 +32,7 @@ class LocalWorker:
                 if self._closed:
                     raise WorkerLostError("the worker was stopped")
                 self._pool = self._pool or ProcessPoolExecutor(
-                    1, initializer=_start, initargs=(os.getpid(),), env=_ONE_THREAD
+                    1, initializer=_start, initargs=(os.getpid(),), env=_ONE_THREAD | _KEEP_FREED_MEMORY
                 )
                 future = self._pool.submit(perform, action, task, self.device)
             return future.result()

@@ -4,6 +4,9 @@ import pytest
 import torch
 
 from fl_modules import make_defense
+from fl_modules.defenses import Defense
+from fl_modules.defenses.coordinatewise import Median
+from fl_modules.defenses.neighbours import Bucketing
 from fl_modules.geometry import sort_columns, squared_distances
 
 LONG = (1 << 17) + 77
@@ -33,3 +36,12 @@ def test_mixing_and_trimming_by_blocks_of_columns(f):
     nearest = torch.cdist(rows.double(), rows.double()).argsort(1)[:, : 7 - f]
     wanted = rows[nearest].mean(1).sort(0).values[f : 7 - f].mean(0)
     torch.testing.assert_close(make_defense({"chain": ["nnm", "trimmed_mean"]}).aggregate(rows, f), wanted)
+
+
+def test_a_subclass_of_a_coordinatewise_rule_gets_whole_rows():
+    class UnitMedian(Median):
+        def reduce(self, rows, context):
+            median = super().reduce(rows, context)
+            return median / median.norm()
+
+    assert Defense([Bucketing(), UnitMedian()]).aggregate(normal(7, LONG)).norm() == pytest.approx(1, rel=1e-3)

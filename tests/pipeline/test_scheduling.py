@@ -108,14 +108,14 @@ def test_a_stack_that_runs_out_of_memory_is_halved_for_good(folder, trained, mon
 
 def test_no_stack_starts_beside_a_finished_or_a_failed_one(folder, trained, monkeypatch):
     real_train, real_aggregate = worker.train_stack, FederatedRun.aggregate
-    tensors, alive_at_start = [], []
+    held, alive_at_start = [], []
 
     def watched(task, device):
-        alive_at_start.append(sum(tensor() is not None for tensor in tensors))
+        alive_at_start.append(sum(reference() is not None for reference in held))
         return real_train(task, device)
 
     def cramped_at_first(run, *arguments):
-        tensors.append(weakref.ref(run.weights))
+        held.extend([weakref.ref(run), weakref.ref(run.weights)])
         if len(alive_at_start) == 1 and run.round:
             error = torch.OutOfMemoryError()  # which makes a cycle with this frame
             raise error
@@ -126,7 +126,7 @@ def test_no_stack_starts_beside_a_finished_or_a_failed_one(folder, trained, monk
     gc.disable()
     try:
         train(mine={**TINY, "defense": "ag_multikrum", "attack": "lie", "byzantine": 4, "seed": [0, 1, 2, 3]})
-        assert not any(tensor() is not None for tensor in tensors)
+        assert not any(reference() is not None for reference in held)
     finally:
         gc.enable()
     assert alive_at_start == [0, 0, 0]
