@@ -42,7 +42,7 @@ EDITS = [
     ("fl_modules/seeds.py", '"/"', '"|"', FEDERATED | {"trimmed_mean"}),
     ("fl_modules/defenses/krum.py", "Keeps the n − f rows", "Retains the n − f rows", set()),
     ("fl_modules/defenses/krum.py", "", '\n@DEFENSES.register("new")\nclass New(Krum):\n    x = 1  # comment\n', set()),
-    ("fl_modules/algorithms/personalized.py", "config.lr * directions", "directions", set()),
+    ("fl_modules/algorithms/personalized.py", "config.lr * gradients", "gradients", set()),
     ("byzlab/report/tables.py", "Test accuracy", "Accuracy", set()),
 ]
 # Applies each edit in turn to a copy of the code, which it imports afresh.
