@@ -1,7 +1,8 @@
 """What the algorithms share: a run's record, and a LightningModule that plays a stack of runs."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from math import isfinite
 from typing import Any, Generic, TypeVar
 
@@ -79,19 +80,36 @@ class Simulation(LightningModule, ABC, Generic[R]):
     def __init__(self, runs: Sequence[R], network: Network | None = None) -> None:
         super().__init__()
         self.automatic_optimization = False
-        self.runs = list(runs)
-        self.network = network
+        self.runs, self.network = list(runs), network
 
     @property
     def numerics(self) -> dict[str, str]:
         """To be read after training, since a path that does not compile gives way to another."""
         return {"path": self.network.path, "precision": self.network.precision} if self.network else {}
 
+    def close(self) -> None:
+        """Frees the runs and the data now. A Trainer and its module refer to each other, and so linger."""
+        self.runs, self.network = [], None
+
     @abstractmethod
     def play_round(self, runs: list[R]) -> list[Metrics]: ...
 
     def evaluate(self, runs: list[R]) -> list[Metrics]:
         return [{} for _ in runs]
+
+    def together(
+        self, runs: list[R], work: Callable[[list[R]], list[Metrics]], alike: Callable[[R], Hashable]
+    ) -> list[Metrics]:
+        """On a GPU, runs that are alike share the engine's calls. On a CPU only a run's own clients do.
+
+        There the gain would be small, and a product's last bit depends on where in memory its rows lie.
+        """
+        on_gpu = self.network is not None and not self.network.on_cpu
+        groups = defaultdict(list)
+        for run in runs:
+            groups[alike(run) if on_gpu else run].append(run)
+        metrics = {run: own for group in groups.values() for run, own in zip(group, work(group), strict=True)}
+        return [metrics[run] for run in runs]
 
     def train_dataloader(self) -> Iterable[int]:
         return range(max(run.rounds - run.round for run in self.runs))

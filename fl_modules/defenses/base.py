@@ -2,12 +2,15 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from torch import Tensor
 
 from ..context import Component, Context
 from ..errors import NotApplicableError
 from ..geometry import combine
+
+_WIDE = 4096  # columns, from which looking for equal averages costs less than it saves
 
 
 class Mixing(ABC):
@@ -41,9 +44,8 @@ class Select(Mixing):
 
     def mean(self, rows: Tensor) -> Tensor:
         shares = rows.new_zeros(len(rows))
-        shares[self.index] = (
-            1 / len(self.index) if self.factors is None else (self.factors / len(self.index)).to(shares)
-        )
+        factors = rows.new_ones(()) if self.factors is None else self.factors
+        shares[self.index] = (factors / len(self.index)).to(shares)
         return combine(shares, rows)
 
     def follow(self, context: Context) -> Context:
@@ -72,14 +74,26 @@ class Average(Mixing):
     """Whether row i of the result still stands for client i."""
 
     def apply(self, rows: Tensor) -> Tensor:
-        # Rounding can push an average of values near the largest float over it.
-        return (self.matrix.to(rows.dtype) @ rows).nan_to_num_()
+        if rows.is_cpu and rows.dim() == 2 and rows.shape[1] >= _WIDE:
+            distinct, copies = self._distinct
+            return _averages(distinct, rows).index_select(0, copies)
+        return _averages(self.matrix, rows)
+
+    @cached_property
+    def _distinct(self) -> tuple[Tensor, Tensor]:
+        """Rows often have the same neighbours, and each such average need only be taken once."""
+        return self.matrix.unique(dim=0, return_inverse=True)
 
     def mean(self, rows: Tensor) -> Tensor:
         return combine(self.matrix.mean(-2), rows)
 
     def follow(self, context: Context) -> Context:
         return context if self.keeps_ids else replace(context, clients=None, honest=None)
+
+
+def _averages(matrix: Tensor, rows: Tensor) -> Tensor:
+    # Rounding can push an average of values near the largest float over it.
+    return (matrix.to(rows.dtype) @ rows).nan_to_num_()
 
 
 class Rule(Component):
@@ -115,6 +129,12 @@ class Filter(Mixer):
 
 
 class Reducer(Rule, ABC):
+    coordinatewise = False
+    """It has no memory and treats each column on its own, so it may be given some columns at a time."""
+
+    def __init_subclass__(cls) -> None:
+        cls.coordinatewise = vars(cls).get("coordinatewise", False)  # not inherited, as a subclass may reduce otherwise
+
     @abstractmethod
     def reduce(self, rows: Tensor, context: Context) -> Tensor: ...
 

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ..context import Component, Context
 from ..errors import InputError
-from ..geometry import all_finite, finite_rows
+from ..geometry import all_finite, by_columns, finite_rows
 from .base import Mixer, Mixing, Reducer, Rule, Select
 
 
@@ -93,17 +93,28 @@ class Defense(Component):
             if mixings:
                 if mixings[-1].empty:
                     break
-                rows, context = mixings[-1].apply(rows), mixings[-1].follow(context)
+                context = mixings[-1].follow(context)
+                if isinstance(rule, Reducer) and rule.coordinatewise:
+                    aggregate = _reduce_mixed(rule, mixings[-1], rows, context)
+                    break
+                rows = mixings[-1].apply(rows)
             if isinstance(rule, Reducer):
                 aggregate = rule.reduce(rows, context)
             elif isinstance(rule, Mixer):
                 mixings.append(rule.mix(rows, context))
+        changes = tuple(context.pending)
+        context.pending.clear()  # a change may refer to its context, and that cycle would keep the rows in memory
         if aggregate is None:
             if mixings[-1].empty:
-                return Decision(None, rows.new_zeros(n, dtype=torch.bool), context.pending)
+                return Decision(None, rows.new_zeros(n, dtype=torch.bool), changes)
             aggregate = mixings[-1].mean(rows)
         selects = any(isinstance(mixing, Select) for mixing in mixings[screened:])
-        return Decision(aggregate, _sources(mixings, n, rows.device) if selects else None, context.pending)
+        return Decision(aggregate, _sources(mixings, n, rows.device) if selects else None, changes)
+
+
+def _reduce_mixed(rule: Reducer, mixing: Mixing, rows: Tensor, context: Context) -> Tensor:
+    """Some columns at a time, so that the mixed rows never leave the cache."""
+    return by_columns(rows, lambda block: rule.reduce(mixing.apply(block), context))
 
 
 def _sources(mixings: list[Mixing], n: int, device: torch.device) -> Tensor:
