@@ -8,14 +8,15 @@ from torch import Tensor, nn
 from .batches import Examples
 from .network import example_losses
 from .noise import KeyedDropout, seed_torch
-from .paths import flatten_weights
+from .paths import flatten_weights, split, trained_shapes
 from .training import Job
 
 
 def train_one(module: nn.Module, data: Examples, job: Job) -> Tensor:
     module = deepcopy(module).to(job.weights.device).train()
     trained = [p for p in module.parameters() if p.requires_grad]
-    nn.utils.vector_to_parameters(job.weights.clone(), trained)
+    for parameter, values in zip(trained, split(job.weights, trained_shapes(module)).values(), strict=True):
+        parameter.detach().copy_(values)
     optimizer = torch.optim.SGD(trained, lr=job.recipe.lr, momentum=job.recipe.momentum)
     for batch in job.batches(data):
         optimizer.zero_grad()
