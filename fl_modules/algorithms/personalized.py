@@ -61,9 +61,9 @@ class PersonalizedRun(Run):
     def parts(self) -> list[Component]:
         return list(self.exchanges)
 
-    def batches(self, clients: Tensor) -> Batch:
+    def batches(self, clients: Tensor | slice = slice(None)) -> Batch:
         """These clients' own data, with this round's random keys."""
-        batch = self.everyone[upload(clients, self.bench.device)]
+        batch = self.everyone[clients if isinstance(clients, slice) else upload(clients, self.bench.device)]
         return replace(batch, keys=hashes(batch.keys, self.round, 1)[:, 0])
 
     def senders(self) -> Batch:
@@ -71,7 +71,7 @@ class PersonalizedRun(Run):
         attack = self.exchanges[0].attack
         if not attack.trains(self.round):
             return self.batches(self.honest_ids)
-        batch = self.batches(torch.arange(self.config.clients))
+        batch = self.batches()
         if (poison := attack.poison(self.round, self.bench.classes)) and not self.honest.all():
             bad = upload((~self.honest).nonzero()[:, 0], self.bench.device)
             inputs, labels, poisoned = batch.inputs.clone(), batch.labels.clone(), batch[bad].poisoned(poison)
