@@ -90,9 +90,16 @@ studies:
       - upload: gradient
       - model: cnn_large
 
-  # Two cells of `ag`, small enough for a CPU.
+  # Two cells of `ag` each, for a first look.
   ag_mnist_lie:
     dataset: mnist
+    defense: [multikrum, ag_multikrum]
+    attack: lie
+    byzantine: 30
+    seed: [0, 1, 2, 3, 4]
+
+  ag_cifar_lie:
+    dataset: cifar10
     defense: [multikrum, ag_multikrum]
     attack: lie
     byzantine: 30

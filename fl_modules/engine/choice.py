@@ -23,6 +23,7 @@ from .reference import train_one
 from .tracing import record
 from .training import Job, Recipe, train
 
+_SMALL = 50_000  # parameters, below which torch's own products are as fast on a CPU as ours, and need no compiling
 _CANDIDATES: tuple[Path, ...] = ("lowered", "triton", "graphed", "uncompiled", "vmap", "loop")
 _RECIPE = Recipe(one_gradient=True)
 _STACKS = (8, 512)  # one run's clients, and a study's
@@ -37,8 +38,9 @@ def make_network(module: nn.Module, sample: Tensor, precision: Precision = "fp32
         return Network(module, sample, precision, path)
     if sample.is_cuda:
         return Network(module, sample, precision, _fastest(module, sample, precision))
+    small_and_dense = len(flatten_weights(module)) < _SMALL and all(p.dim() <= 2 for p in module.parameters())
     try:
-        return Network(module, sample, precision, "fused")
+        return Network(module, sample, precision, "lowered" if small_and_dense else "fused")
     except UnsuitedPathError:
         return Network(module, sample, precision, "loop")
 

@@ -64,7 +64,7 @@ def test_the_other_vector_length_on_a_cpu_with_no_extensions():
 @pytest.mark.parametrize("name", ["mnist", "mlp", "logistic"])
 def test_a_job_has_the_same_bits_in_any_stack(name):
     module, data, jobs = problem(name, torch.float32, sizes=(19, 19, 24, 17, 19, 3, 19))
-    network = make_network(module, data.inputs[:3])
+    network = make_network(module, data.inputs[:3], path="fused")
     together = train(network, data, jobs)
     assert torch.equal(together, torch.cat([train(network, data, [job]) for job in jobs]))
     assert torch.equal(together[1:].flip(0), train(network, data, jobs[:0:-1]))
@@ -72,14 +72,15 @@ def test_a_job_has_the_same_bits_in_any_stack(name):
 
 def test_inputs_of_another_shape_never_reach_the_kernels():
     module, data, (job, *_) = problem("mlp")
+    network = make_network(module, data.inputs[:3], path="fused")
     with pytest.raises(ValueError, match="the model takes"):
-        make_network(module, data.inputs[:3]).logits(job.weights[None], Inputs.of(data.inputs[None, :, :, :4]))
+        network.logits(job.weights[None], Inputs.of(data.inputs[None, :, :, :4]))
 
 
 def test_a_layer_that_is_used_twice_takes_the_general_path():
-    shared = nn.Linear(9, 9)
-    module = nn.Sequential(shared, nn.ReLU(), shared).double()
-    _, data, jobs = problem("logistic")
+    shared = nn.Conv2d(1, 1, 3)
+    module = nn.Sequential(shared, nn.ReLU(), shared, nn.Flatten()).double()
+    _, data, jobs = problem("mlp")
     jobs = [Job(flatten_weights(module), job.examples, job.key, job.recipe) for job in jobs]
     network = make_network(module, data.inputs[:3])
     assert network.path == "loop"

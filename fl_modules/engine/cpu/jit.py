@@ -18,6 +18,7 @@ _AVX512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
 LANES = 16 if _AVX512 else 8
 SUMS = 25 if _AVX512 else 12
 """How many vectors of sums a loop can keep in registers, beside its operands."""
+_TORCH_TYPES = {"f": torch.float32, "d": torch.float64, "i": torch.int32}
 
 
 def compile_kernel(function: Kernel, *constants: object) -> Kernel:
@@ -45,7 +46,7 @@ def _source_digest() -> str:
 
 def empty(shape: tuple[int, ...], dtype: np.dtype) -> Array:
     """Aligned: a vector that straddles two cache lines takes twice as long to load."""
-    return torch.empty(shape, dtype=getattr(torch, dtype.name)).numpy()
+    return torch.empty(shape, dtype=_TORCH_TYPES[dtype.char]).numpy()
 
 
 @helper
