@@ -47,7 +47,7 @@ class Params(Section):
     devices: Any = Field("auto", description="`auto`, `cpu`, `cuda`, a number of workers, or a list of devices.")
     executor: Literal["local", "dask"] = Field("local", description="Where the workers run.")
     scheduler: str | None = Field(None, description="The address of the Dask scheduler.")
-    checkpoint_seconds: float = Field(50, ge=0, description="The time between checkpoints of a run.")
+    checkpoint_seconds: float = Field(50, ge=0, description="The least time between checkpoints of a run.")
 
     @field_validator("studies")
     @classmethod
