@@ -8,6 +8,7 @@ from tqdm import tqdm
 from fl_modules.errors import InputError
 
 from .contest import open_study
+from .devices import numerics
 from .planning import Planner
 from .project import Project
 from .published import read_published
@@ -28,8 +29,8 @@ def unused(project: Project) -> list[Path]:
     for name in project.params.studies:
         study = open_study(planner, name)
         for run in map(planner.draft, study.drafts):
-            for numerics in (planner.numerics, *planner.loaded.numerics):  # they decide what `precision: auto` is
-                wanted.add(digest([run.with_numerics(numerics).values, run.basis["code"]]))
+            for kind in ("cpu", "cuda"):  # it decides what `precision: auto` is
+                wanted.add(digest([run.with_numerics(numerics(kind)).values, run.basis["code"]]))
             if study.is_adaptive:  # whose values are not known without replaying the search
                 tuned_code.add(run.basis["code"])
 

@@ -10,6 +10,7 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel, Field, ValidationError, field_validator, model_validator
 from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml.constructor import ConstructorError, SafeConstructor
 from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
 
 from fl_modules.errors import InputError, explain, unknown
@@ -70,6 +71,17 @@ class Params(Section):
         return self
 
 
+class _Constructor(SafeConstructor):
+    """Says where a value is that only looks like its type, such as the date 2024-13-01."""
+
+    def construct_object(self, node: Node, deep: bool = False) -> Any:
+        try:
+            return super().construct_object(node, deep)
+        except (ValueError, KeyError) as error:
+            problem = f"{node.value} is no {str(node.tag).rpartition(':')[2]} ({error}); put it in quotes if it is text"
+            raise ConstructorError(problem=problem, problem_mark=node.start_mark) from None
+
+
 @dataclass(frozen=True)
 class Document:
     """The text of a `params.yaml`, parsed as DVC parses it: in YAML 1.2, `1e-3` is a number."""
@@ -91,7 +103,9 @@ class Document:
     def data(self) -> Any:
         try:
             _check_size(self.tree(), count())
-            return YAML(typ="safe").load(self.text)
+            yaml = YAML(typ="safe")
+            yaml.Constructor = _Constructor
+            return yaml.load(self.text)
         except RecursionError:
             raise InputError(f"{self.name} is nested too deeply, or refers to itself") from None
         except YAMLError as error:

@@ -187,10 +187,15 @@ def chosen(runs: list[Planned], only: Sequence[str]) -> list[Planned]:
 def distinct(runs: Iterable[Planned]) -> list[Planned]:
     """Cases may overlap, as sweeps through one centre do."""
     found: dict[str, Planned] = {}
-    shown: dict[str, str] = {}
+    meanings: dict[str, object] = {}
     for run in runs:
         found.setdefault(run.key, run)
-        labels = repr([value for name, value in run.row.items() if "." not in name])
-        if shown.setdefault(labels, run.key) != run.key:
-            raise InputError(f"two different components share a label in {labels}")
+        cell = [value for name, value in run.row.items() if "." not in name and name != "seed"]
+        for setting, choice in run.settings.values().items():
+            if isinstance(choice, Choice):
+                # Its options may be tuned for each cell, but it is the same component everywhere.
+                label = f"{setting} {choice.label}"
+                for place, meaning in ((label, choice.name), (f"{label} {cell}", choice.spec(labelled=False))):
+                    if meanings.setdefault(place, meaning) != meaning:
+                        raise InputError(f"{setting}: two different components share a label, {choice.label!r}")
     return list(found.values())

@@ -3,7 +3,7 @@
 import os
 import subprocess
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -50,6 +50,9 @@ class Project:
         if not isinstance(written, dict):
             raise InputError(f"{document.name} must be a mapping with the keys 'run' and 'studies'")
         if studies is not None:
+            for name, settings in studies.items():
+                if written.get("studies", {}).get(name, settings) != settings:
+                    raise InputError(f"{document.name} has another study named {name}, whose reports would be lost")
             written = {"run": [], **written, "studies": {**written.get("studies", {}), **studies}}
             document = Document(name="settings")
         with document.blame():
@@ -98,6 +101,18 @@ class Project:
             return self.git("rev-parse", "--verify", "HEAD").strip()
         except InputError:
             return None
+
+    def is_modified(self, sources: Iterable[str]) -> bool:
+        """Whether a run with these files of the project's own comes from anything but what `commit` holds."""
+        return self._as_committed is not None and not {self.document.name, *sources} <= self._as_committed
+
+    @cached_property
+    def _as_committed(self) -> set[str] | None:
+        """The files in git. It is empty if one has changed, other than those that byzlab and DVC write."""
+        if self.commit is None:
+            return None
+        changed = self.git("diff", "HEAD", "--name-only", "--", ".", ":!reports", ":!dvc.lock")
+        return set() if changed else set(self.git("ls-files", "-z").split("\0"))
 
     def git(self, *arguments: str) -> str:
         try:

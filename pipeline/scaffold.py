@@ -26,8 +26,12 @@ def init(folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     dvc = [sys.executable, "-m", "dvc"]
     quiet = [[*dvc, "config", setting, "false"] for setting in ("core.analytics", "core.check_update")]
-    setup = [["git", "init", "--quiet"], *([] if (folder / ".dvc").exists() else [[*dvc, "init", "--quiet"]]), *quiet]
-    for command in setup:
+    asked = subprocess.run(["git", "rev-parse", "--show-cdup"], cwd=folder, capture_output=True, encoding="utf-8")
+    setup = [["git", "init", "--quiet"]] if asked.returncode else []
+    if not (folder / ".dvc").exists():
+        is_subfolder = bool(asked.stdout.strip())
+        setup.append([*dvc, "init", "--quiet", *(["--subdir"] if is_subfolder else [])])
+    for command in [*setup, *quiet]:
         if subprocess.run(command, cwd=folder, env={**os.environ, "DVC_NO_ANALYTICS": "1"}).returncode:
             raise OSError(f"`{' '.join(command)}` failed in {folder}")
     for template, name in _FILES.items():

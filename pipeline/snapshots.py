@@ -9,6 +9,7 @@ from itertools import takewhile
 from fl_modules.errors import InputError, unknown
 
 from .project import Project
+from .report.formats import without_conflict
 from .store import Record
 
 Text = dict[str, str]
@@ -67,7 +68,7 @@ class Snapshot:
             return None
 
     def table(self, path: str) -> list[Text]:
-        return list(csv.DictReader(io.StringIO(self.read(path) or "")))
+        return list(csv.DictReader(io.StringIO(without_conflict(self.read(path) or "", path))))
 
     def runs(self, study: str) -> list[Reported]:
         made = {row["key"]: row for row in self.table(f"reports/{study}/provenance.csv")}

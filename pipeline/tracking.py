@@ -3,11 +3,11 @@
 import logging
 import os
 import sqlite3
-import time
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import closing
+from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
 os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
 os.environ.setdefault("MLFLOW_MODEL_CATALOG_URI", "")
@@ -20,18 +20,26 @@ from mlflow.entities import Metric, Param, Run, ViewType
 from .entries import CURRENT, IDENTITY, Entry
 
 _PARENT = "mlflow.parentRunId"
+_LONGEST_NAME = 250  # of the column in its database
 _OPENS_ON_RUNS = {"mlflow.experimentKind": "custom_model_development"}  # and not on the pages for chat traces
 
 
-class Logged(NamedTuple):
+@dataclass
+class Logged:
     id: str
     name: str
     params: dict[str, str]
+    started: int
+    parent: str | None
     current: bool
+    finished: bool
 
 
 class Experiment:
-    """An entry is logged once: its run carries its identity, and counts only when it is finished."""
+    """An entry is logged once: its run carries its identity, and counts only when it is finished.
+
+    No run is ever deleted, since it may be another's or hold someone's notes. An outdated one stops being current.
+    """
 
     def __init__(self, uri: str, study: str, home: Path | None) -> None:
         """`home` is the project's folder, if the database is the project's own."""
@@ -47,41 +55,68 @@ class Experiment:
             self.id = experiment.experiment_id
             if experiment.lifecycle_stage == "deleted":  # its name cannot be used again
                 self.client.restore_experiment(self.id)
-        self.runs: dict[str, Logged] = {}
-        for run in list(self._search()):
-            identity, info = run.data.tags.get(IDENTITY), run.info
-            if identity and (info.status != "FINISHED" or identity in self.runs):
-                self.client.delete_run(info.run_id)
-            elif identity:
-                self.runs[identity] = Logged(
-                    info.run_id, info.run_name, run.data.params, run.data.tags[CURRENT] == "true"
-                )
+        self._all: dict[str, list[Logged]] = defaultdict(list)
+        for run in sorted(self._search(), key=lambda run: run.info.start_time):
+            info, tags = run.info, run.data.tags
+            if IDENTITY in tags:
+                state = (tags.get(_PARENT), tags.get(CURRENT) == "true", info.status == "FINISHED")
+                logged = Logged(info.run_id, info.run_name, run.data.params, info.start_time, *state)
+                self._all[tags[IDENTITY]].append(logged)
+        self.runs = {
+            identity: max(finished, key=lambda logged: logged.current)
+            for identity, own in self._all.items()
+            if (finished := [logged for logged in own if logged.finished])
+        }
+        """By identity, the run that stands for the entry."""
 
     def log(self, entry: Entry) -> None:
-        if logged := self.runs.get(entry.identity):
-            if logged.params == entry.params:
-                if logged.name != entry.name:
-                    self.client.update_run(logged.id, name=entry.name)
-                return
-            self.client.delete_run(logged.id)  # a label has changed, and MLflow's params cannot
-        tags = {**entry.tags, IDENTITY: entry.identity, CURRENT: "true"}
-        if entry.parent:
-            tags[_PARENT] = self.runs[entry.parent].id
-        run_id = self.client.create_run(self.id, run_name=entry.name, tags=tags).info.run_id
-        now = int(time.time() * 1000)
-        metrics = [Metric(name, value, now, step) for name, step, value in entry.metrics]
-        self.client.log_batch(run_id, metrics, [Param(name, value) for name, value in entry.params.items()])
-        for name, text in entry.texts.items():
-            self.client.log_text(run_id, text, name)
-        if entry.folder:
-            self.client.log_artifacts(run_id, str(entry.folder))
-        self.client.set_terminated(run_id)
-        self.runs[entry.identity] = Logged(run_id, entry.name, entry.params, current=True)
+        name, parent = entry.name[:_LONGEST_NAME], self.runs[entry.parent].id if entry.parent else None
+        logged = self._find(entry) or self._start(entry, name)
+        if logged.name != name:
+            self.client.update_run(logged.id, name=name)
+        if parent and logged.parent != parent:  # also after someone has deleted the parent
+            self.client.set_tag(logged.id, _PARENT, parent)
+        if not logged.finished:
+            self._fill(logged, entry)
+        logged.name, logged.parent, logged.finished = name, parent, True
+        self.runs[entry.identity] = logged
+        for other in self._all[entry.identity]:
+            if other is not logged:
+                self._mark(other, current=False)
 
     def mark_current(self, identities: set[str]) -> None:
         for identity, logged in self.runs.items():
-            if logged.current != (identity in identities):
-                self.client.set_tag(logged.id, CURRENT, "false" if logged.current else "true")
+            self._mark(logged, identity in identities)
+
+    def _find(self, entry: Entry) -> Logged | None:
+        """MLflow's params cannot change, so a new label needs a new run. An unfinished one may lack some."""
+        own = self._all[entry.identity]
+        whole = [logged for logged in own if logged.finished and logged.params == entry.params]
+        begun = [logged for logged in own if not logged.finished and logged.params.items() <= entry.params.items()]
+        return next(iter(whole + begun), None)
+
+    def _start(self, entry: Entry, name: str) -> Logged:
+        tags = {**entry.tags, IDENTITY: entry.identity, CURRENT: "true"}
+        info = self.client.create_run(self.id, run_name=name, tags=tags).info
+        logged = Logged(info.run_id, name, entry.params, info.start_time, None, current=True, finished=False)
+        self._all[entry.identity].append(logged)
+        return logged
+
+    def _fill(self, logged: Logged, entry: Entry) -> None:
+        """It can be repeated, by anyone: MLflow ignores a point that it already has with the same time."""
+        metrics = [Metric(name, value, logged.started, step) for name, step, value in entry.metrics]
+        self.client.log_batch(logged.id, metrics, [Param(name, value) for name, value in entry.params.items()])
+        for name, text in entry.texts.items():
+            self.client.log_text(logged.id, text, name)
+        if entry.folder:
+            self.client.log_artifacts(logged.id, str(entry.folder))
+        self.client.set_terminated(logged.id)
+        logged.params = entry.params
+
+    def _mark(self, logged: Logged, current: bool) -> None:
+        if logged.current != current:
+            self.client.set_tag(logged.id, CURRENT, str(current).lower())
+            logged.current = current
 
     def _search(self) -> Iterator[Run]:
         token = None

@@ -84,6 +84,8 @@ class Trainer:
 class _Job:
     def __init__(self, project: Project, runs: list[Planned], workers: list[Worker], scratch: Path) -> None:
         self.project, self.runs = project, runs
+        # Now, since the files may be edited while the runs train.
+        self.modified = {run.key for run in runs if project.is_modified(run.sources)}
         self.queue = Queue(runs, len(workers))
         self.failed: dict[str, str] = {}
         self.done: list[float] = []
@@ -166,6 +168,8 @@ class _Job:
 
     def _keep(self, run: Planned, result: dict[str, Any]) -> None:
         provenance = {"commit": self.project.commit, **result["provenance"]}
+        if run.key in self.modified:
+            provenance["modified"] = True
         record = {
             "key": run.key,
             "settings": run.values,

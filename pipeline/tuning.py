@@ -59,7 +59,9 @@ class _Searcher:
         fixed = [{name: getattr(space[name], end) for name in ranges} for end in ("low", "high")]
         if usual not in fixed and all(isinstance(value, int | float) for value in usual.values()):
             fixed.insert(0, usual)
-        sampler = optuna.samplers.TPESampler(seed=0, n_startup_trials=self.search.batch, constant_liar=True)
+        sampler = optuna.samplers.TPESampler(
+            seed=0, n_startup_trials=self.search.batch, constant_liar=True, multivariate=True
+        )
         study = optuna.create_study(direction="maximize", sampler=sampler)
 
         trials: list[Trial] = []

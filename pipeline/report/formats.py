@@ -9,11 +9,14 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from fl_modules.errors import InputError
 from fl_modules.files import write_atomically
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
+GENERATED = ".generated"
+"""In a folder of reports, the list of the files that byzlab wrote."""
 _LATEX = {
     **{symbol: f"\\{symbol}" for symbol in "&%$#_{}"},
     **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"},
@@ -25,16 +28,31 @@ _LATEX = {
 
 @contextmanager
 def fresh(folder: Path) -> Iterator[Path]:
-    """A draft that replaces the folder once it is complete, so that no outdated file stays behind."""
-    draft = folder.with_name(f".{folder.name}.draft")
+    """A draft whose files, once it is complete, replace those that byzlab wrote before. Other files stay."""
+    draft, listing = folder.with_name(f".{folder.name}.draft"), folder / GENERATED
     shutil.rmtree(draft, ignore_errors=True)
     draft.mkdir(parents=True)
     try:
         yield draft
-        shutil.rmtree(folder, ignore_errors=True)
-        draft.rename(folder)
+        old = set(listing.read_text("utf-8").splitlines()) if listing.exists() else set()
+        new = _files(draft)
+        _write_listing(listing, old | new)  # so that an interruption leaves no file of ours unlisted
+        for name in (old - new) & _files(folder):
+            (folder / name).unlink()
+        for name in new:
+            (folder / name).parent.mkdir(exist_ok=True)
+            (draft / name).replace(folder / name)
+        _write_listing(listing, new)
     finally:
         shutil.rmtree(draft, ignore_errors=True)
+
+
+def _files(folder: Path) -> set[str]:
+    return {file.relative_to(folder).as_posix() for file in folder.rglob("*") if file.is_file()}
+
+
+def _write_listing(listing: Path, names: set[str]) -> None:
+    write_atomically(listing, "".join(f"{name}\n" for name in sorted(names)).encode())
 
 
 def write_csv(file: Path, rows: Iterable[Mapping[Any, Any]]) -> None:
@@ -50,11 +68,19 @@ def write_csv(file: Path, rows: Iterable[Mapping[Any, Any]]) -> None:
     write_atomically(file, text.getvalue().encode())
 
 
+def without_conflict(text: str, file: Path | str) -> str:
+    if marker := re.search(r"^<{7} ", text, re.MULTILINE):
+        line = text.count("\n", 0, marker.start()) + 1
+        raise InputError(f"{file}:{line}: a merge conflict is unresolved; take either side, and run `byzlab report`")
+    return text
+
+
 def read_csv(file: Path, kind: type | None = None) -> "DataFrame":
     """Only an empty cell is missing: a label such as NA is text."""
     import pandas as pd
 
-    return pd.read_csv(file, dtype=kind, keep_default_na=False, na_values=[""], low_memory=False)
+    text = io.StringIO(without_conflict(file.read_text("utf-8-sig"), file))
+    return pd.read_csv(text, dtype=kind, keep_default_na=False, na_values=[""], low_memory=False)
 
 
 def write_or_remove(file: Path, rows: Sequence[Mapping[Any, Any]]) -> None:

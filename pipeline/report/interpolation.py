@@ -9,12 +9,12 @@ import pandas as pd
 from ..naming import describe, show
 from .formats import write_csv, write_text_tables
 from .plotting import MOST_PANELS, band, figure, heading, lines, pages
-from .results import Cell, Results, groups, without
+from .results import Cell, Results, followers, groups, shared, without
 from .statistics import interval, number, numbers, paired_difference
-from .tables import TITLES
+from .tables import title_of
 
 _NOTE = (
-    "The λ of the grid with the best mean test score, which describes the curve and is not a tuned value. "
+    "The λ of the grid with the best mean score, which describes the curve and is not a tuned value. "
     "The gain is that of the best λ strictly between 0 and 1 over the better end, paired by seed. Its 95% interval is "
     "Bonferroni-corrected for the choice among those λ. It is significant if it is above both ends at that level."
 )
@@ -48,7 +48,13 @@ def summarise(runs: pd.DataFrame, metric: str) -> Cell:
 
 def write_best_lambda(results: Results, folder: Path) -> None:
     axes = without(results.axes, "lambda")
-    cells = [cell | summarise(runs, results.metric) for cell, runs in groups(results.runs, axes)]
+    following = followers(results.runs, results.axes)
+    unshared: Cell = dict.fromkeys(following, "varies with λ")
+    cells = [
+        cell | unshared | shared(runs, following) | summarise(runs, results.metric)
+        for cell, runs in groups(results.runs, axes)
+    ]
+    axes += following
     titles = {"local": "λ = 0", "full": "λ = 1", "best": "at best λ", "best_lambda": "best λ"}
     titles |= {"predicted_lambda": "predicted λ"} if "predicted_lambda" in cells[0] else {}
     rows = [
@@ -61,7 +67,7 @@ def write_best_lambda(results: Results, folder: Path) -> None:
     ]
     write_csv(folder / "best_lambda.csv", cells)
     header = [*axes, *titles.values(), "interior gain (interval; seeds)", "significant"]
-    write_text_tables(folder / "best_lambda", header, rows, f"{TITLES[results.metric]}. {_NOTE}")
+    write_text_tables(folder / "best_lambda", header, rows, f"{title_of(results.metric, results.runs)}. {_NOTE}")
 
 
 def draw_sweeps(results: Results, folder: Path) -> None:
@@ -90,7 +96,8 @@ def _draw_curves(results: Results, sweeps: list[tuple[Cell, pd.DataFrame]], axis
                 if (means := scores.mean(axis=1, skipna=False)).notna().any():
                     best = _best(means, metric)
                     panel.plot(best, means[best], "*", color=style["color"], markersize=11)
-            panel.set(title=_title(cell), xlabel="λ (0 local, 1 full collaboration)", ylabel=TITLES[metric])
+            cell |= shared(runs, followers(results.runs, results.axes))
+            panel.set(title=_title(cell), xlabel="λ (0 local, 1 full collaboration)", ylabel=title_of(metric, runs))
 
 
 def _draw_best(results: Results, sweeps: list[tuple[Cell, pd.DataFrame]], axis: str, stem: Path) -> None:

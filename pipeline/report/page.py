@@ -51,8 +51,8 @@ class Study:
         missing = len(read_csv(folder / "not_run.csv")) if (folder / "not_run.csv").exists() else 0
         values = {name: [v for v in runs[name].dropna().unique() if v != "0.0"] for name in _SIZE if name in runs}
         size = "; ".join(f"{name} {', '.join(own)}" for name, own in values.items() if own)
-        made = made.reindex(columns=["commit", "device", "data", "torch"]).fillna("")
-        made["commit"] = made["commit"].str[:7]
+        made = made.reindex(columns=["commit", "modified", "device", "data", "torch"], fill_value="").fillna("")
+        made["commit"] = made["commit"].str[:7] + made.pop("modified").replace("True", " (modified)")
         return cls(folder, len(runs), missing, size, {str(k): ", ".join(own.unique()) for k, own in made.items()})
 
 

@@ -17,7 +17,7 @@ from PIL import Image
 
 from ..naming import describe, show
 from ..project import say
-from .results import Cell, groups, without
+from .results import Cell, followers, groups, shared, without
 
 MOST_FIGURES = 24
 MOST_PANELS = 16
@@ -71,8 +71,10 @@ def styles(axis: str | None, values: Sequence[Any]) -> dict[Any, dict[str, Any]]
 def lines(runs: pd.DataFrame, axis: str, among: pd.DataFrame) -> Iterator[tuple[pd.DataFrame, dict[str, Any]]]:
     """The runs of each value of an axis, with the style and label that it has among all the runs."""
     known = styles(axis, [cell[axis] for cell, _ in groups(among, [axis])])
+    following = followers(runs, [axis])
     for cell, own in groups(runs, [axis]):
-        yield own, {**known[cell[axis]], "label": describe(cell, [axis])}
+        shown = cell | shared(own, following)
+        yield own, {**known[cell[axis]], "label": describe(shown, list(shown))}
 
 
 def band(panel: Axes, curves: pd.DataFrame, **style: Any) -> None:
@@ -124,8 +126,11 @@ def pages(
         stem = slug(name, cell)
         stem += f"_{len(taken)}" if stem in taken else ""
         taken.add(stem)
-        panels = [(describe(c, list(c)), group) for c, group in groups(own, [panel] if panel else [])]
-        yield stem, heading(own, cell), panels
+        panels = []
+        for part, group in groups(own, [panel] if panel else []):
+            part |= shared(group, followers(own, axes))
+            panels.append((describe(part, list(part)), group))
+        yield stem, heading(own, cell | shared(own, followers(runs, axes))), panels
 
 
 def heading(runs: pd.DataFrame, cell: Cell) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +27,18 @@ def groups(frame: pd.DataFrame, by: Sequence[str]) -> Iterator[tuple[Cell, pd.Da
 
 def without(names: Sequence[str], *dropped: str | None) -> list[str]:
     return [name for name in names if name not in dropped]
+
+
+def followers(runs: pd.DataFrame, axes: Sequence[str]) -> list[str]:
+    """The settings that differ between the runs without being axes, as `rounds` follows the dataset."""
+    settings = takewhile(lambda name: name != "status" and "." not in name, runs.columns)
+    return [name for name in without(list(settings), *axes, "seed") if runs[name].nunique(dropna=False) > 1]
+
+
+def shared(runs: pd.DataFrame, settings: Sequence[str]) -> Cell:
+    """Those of the settings that have one value in all the runs."""
+    same = [name for name in settings if runs[name].nunique(dropna=False) == 1]
+    return next(groups(runs, same))[0]
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ import pandas as pd
 from ..naming import describe, show
 from .formats import write_csv, write_text_tables
 from .plotting import figure, lines, pages
-from .results import Cell, Results, groups
+from .results import Cell, Results, followers, groups
 from .statistics import number, spread
 from .tables import shown_axes, write_spreads
 
@@ -29,26 +29,29 @@ def fit_inverse(attended: np.ndarray, variance: np.ndarray) -> Cell:
 
 def write_variance(results: Results, folder: Path) -> None:
     axes = shown_axes(results)
+    following = followers(results.runs, axes)
     cells = [
         {**cell, "uploads": kind, **spread(runs, name)}
-        for cell, runs in groups(results.runs, axes)
+        for cell, runs in groups(results.runs, [*axes, *following])
         for name, kind in _KINDS.items()
     ]
     across = "participation" if "participation" in axes else "uploads"
     title = "Variance of the honest participants' vectors, averaged over all rounds"
-    write_spreads(folder / "table3_variance", cells, [*axes, "uploads"], across, title)
+    write_spreads(folder / "table3_variance", cells, [*axes, "uploads"], across, title, following)
 
     fits, by_round = [], []
-    for cell, runs in groups(results.runs, axes):
+    for cell, runs in groups(results.runs, [*axes, *following]):
         curves, fit = _fitted(results, runs)
         fits.append({**cell, "cell": describe(cell, axes), **fit})
         by_round += [{**cell, "round": step, **_rounded(row)} for step, row in curves.to_dict("index").items()]
     write_csv(folder / "fit.csv", fits)
     write_csv(folder / "by_round.csv", by_round)
     shown = ("a", "b", "r_squared", "rms_residual")
-    rows = [[*(show(fit[axis]) for axis in axes), *(number(fit[name]) for name in shown)] for fit in fits]
+    rows = [
+        [*(show(fit[axis]) for axis in (*axes, *following)), *(number(fit[name]) for name in shown)] for fit in fits
+    ]
     note = "The variance of running means, as a mean over seeds, fitted by a/t + b in the rounds attended t."
-    write_text_tables(folder / "fit", [*axes, "a", "b", "R²", "RMS residual"], rows, note)
+    write_text_tables(folder / "fit", [*axes, *following, "a", "b", "R²", "RMS residual"], rows, note)
     _draw(results, folder)
 
 

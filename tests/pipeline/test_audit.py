@@ -82,6 +82,35 @@ def test_plan_says_what_would_train_and_why(project, folder, capsys):
     assert len(list(folder.glob(".byzlab/store/*/*"))) == 4
 
 
+def test_provenance_says_when_the_commit_is_not_what_ran(folder, trained):
+    def modified(**changes):
+        write_params(mine={**TINY, "rounds": 1, "defense": "rule.py:scaled", **changes})
+        return run()
+
+    def run():
+        assert main(["run"]) == 0
+        marked = "modified" in report("mine", "provenance.csv")
+        assert ("(modified)" in Path("reports/index.html").read_text()) == marked
+        return marked
+
+    command("git", "init")
+    Path("rule.py").write_text(RULE)
+    assert not modified(), "no commit is named"
+    commit("first", "Start")
+    assert modified(seed=1), "the settings are not committed"
+    write_params(mine={**TINY, "rounds": 1, "defense": "rule.py:scaled", "seed": 2})
+    commit("first", "Another seed")
+    Path("notes.txt").write_text("not part of any run")
+    Path("reports/mine/runs.csv").unlink()
+    assert not run()
+    Path("rule.py").write_text(RULE.replace("1.0", "2.0"))
+    assert run(), "the rule is not committed"
+    write_params(mine={**TINY, "rounds": 1, "defense": "other.py:scaled"})
+    commit("first", "Another rule")
+    Path("other.py").write_text(RULE)
+    assert run(), "the rule's file is not in git"
+
+
 def test_a_cell_leads_to_its_runs(project, capsys):
     text = output(capsys, "trace", "mine", "defense=none")
     wanted = {run.info.run_id for run in mlflow_runs("mine")[1] if run.data.params.get("defense") == "none"}

@@ -76,6 +76,8 @@ def test_a_bad_setting_is_refused(folder, capsys, trained, setting, message):
         (HEAD.replace("mine", "a;touch b"), "must start with a letter"),
         (HEAD.replace("digits", "mnsit"), "did you mean 'mnist'?"),
         (HEAD + "devices: [cuda:63]", "params.yaml:5: devices: cuda:63 is not visible"),
+        (HEAD + "    attack: {name: lie, label: 2024-13-01}", "params.yaml:5: 2024-13-01 is no timestamp"),
+        (HEAD + "    rounds: !!int many", "params.yaml:5: many is no int"),
         (HEAD + "#" * 300_000, "larger than the limit"),
         (HEAD + "    seed: &a [*a]", "refers to itself"),
         (

@@ -256,7 +256,9 @@ def test_older_reports_load_with_their_thinned_curves(machine, trained):
 
     def curve():
         client, runs = mlflow_runs("mine")
-        (run,) = [run for run in runs if run.data.tags["byzlab.key"] == key]
+        (run,) = [
+            run for run in runs if (run.data.tags["byzlab.key"], run.data.tags["byzlab.current"]) == (key, "true")
+        ]
         assert (run.data.params["dataset"], run.data.params["rounds"]) == ("a", "4")
         return [point.step for point in client.get_metric_history(run.info.run_id, "accuracy")]
 

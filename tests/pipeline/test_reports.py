@@ -4,6 +4,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.figure import Figure
 from scipy import stats
 
 import byzlab
@@ -13,6 +14,8 @@ from byzlab.project import Project
 from byzlab.report.variance import fit_inverse
 from byzlab.study import Study
 from fl_modules.algorithms.workbench import division
+from fl_modules.errors import InputError
+from fl_modules.files import write_atomically
 from support import PERSONAL, TINY, command, mlflow_runs, needs, report, write_params
 
 GRID = {**TINY, "defense": ["multikrum", "ag_multikrum"], "attack": "fe", "byzantine": 6, "seed": [0, 1, 2]}
@@ -36,7 +39,7 @@ def test_tables_agree_with_the_runs(folder, trained):
     variance = report("mine", "variance/table3_variance.csv")
     np.testing.assert_allclose(variance["mean"][1::2], cells["variance_multi_round"].mean())
     stems = ("accuracy", "left_out_participation_0.25", "left_out_participation_0.5")
-    drawn = {file.name for file in Path("reports/mine/figures").iterdir()}
+    drawn = {file.name for file in Path("reports/mine/figures").glob("[!.]*")}
     assert drawn == {f"{stem}.{kind}" for stem in stems for kind in ("png", "pdf")}
     assert len(json.loads(Path("reports/mine/metrics.json").read_text())) == 4
 
@@ -117,24 +120,83 @@ def test_best_lambda_stands_beside_both_ends(folder, trained):
     assert (row["best_lambda"], row["significant"]) == (0.7, True)
 
 
-def test_a_report_leaves_no_outdated_file(folder, trained):
+def test_a_report_leaves_no_outdated_file_and_all_of_the_users(folder, trained):
     byzlab.run("mine", {**GRID, "seed": 0})
     assert Path("reports/mine/tables/ag_gain.md").exists()
+    own = ["tables/notes.md", "figures/accuracy_by_hand.pdf", "variance/more/plot.py", "tuning/ideas.txt"]
+    for name in own:
+        write_atomically(Path("reports/mine", name), b"mine")
     byzlab.run("mine", {**GRID, "seed": 0, "defense": "multikrum"})
     assert not Path("reports/mine/tables/ag_gain.md").exists()
+    assert [Path("reports/mine", name).read_bytes() for name in own] == [b"mine"] * 4
 
 
-def test_a_new_label_retrains_nothing_and_reaches_mlflow(folder, trained):
-    for label in ("old", "new"):
-        byzlab.run("mine", {**TINY, "defense": {"name": "krum", "label": label}})
-    assert len(trained) == 1
-    assert [run.data.params["defense"] for run in mlflow_runs("mine")[1] if run.data.params] == ["new"]
+def test_a_study_from_python_cannot_replace_one_in_the_file(folder, trained):
+    write_params(mine=TINY)
+    with pytest.raises(InputError, match="another study named mine"):
+        byzlab.run("mine", {**TINY, "lr": 0.3})
+    assert not trained
+    assert len(byzlab.run("mine", TINY)) == 1
 
 
-def test_a_deleted_experiment_or_a_half_logged_run_is_repaired(folder, trained):
-    byzlab.run("mine", TINY)
-    client, runs = mlflow_runs("mine")
-    client.update_run(runs[-1].info.run_id, status="RUNNING")
-    client.delete_experiment(runs[0].info.experiment_id)
-    byzlab.run("mine", TINY)
-    assert [run.info.status for run in mlflow_runs("mine")[1]] == ["FINISHED"] * 2
+def header_and_rows(name):
+    lines = Path(f"reports/mine/{name}.md").read_text().splitlines()
+    return [line.strip("| ").split(" | ") for line in lines if line.startswith("| ")]
+
+
+def test_a_setting_that_follows_the_axes_is_shown(folder, trained, monkeypatch):
+    """Here the rate follows the columns, the epochs the rows, and the momentum only both."""
+    legends, legend = [], Figure.legend
+    monkeypatch.setattr(
+        Figure, "legend", lambda *given, **more: legends.append(list(given[2])) or legend(*given, **more)
+    )
+    cases = [
+        {"defense": defense, "lr": lr, "byzantine": count, "local_epochs": count, "momentum": lr * count}
+        for count in (1, 2)
+        for defense, lr in (("multikrum", 0.001), ("ag_multikrum", 0.25))
+    ]
+    byzlab.run("mine", {"dataset": "digits", "rounds": 2, "clients": 10, "participation": 1, "cases": cases})
+    header, *rows = header_and_rows("tables/table1_accuracy")
+    assert header == ["byzantine", "local_epochs", "multikrum, lr=0.001", "ag_multikrum, lr=0.25"]
+    assert [[cell.partition(" with ")[2] for cell in row[2:]] for row in rows] == [
+        ["momentum=0.001", "momentum=0.25"],
+        ["momentum=0.002", "momentum=0.5"],
+    ]
+    assert report("mine", "tables/table1_accuracy.csv")["lr"].tolist() == [0.001, 0.25] * 2
+    assert "0.25 against 0.001" in header_and_rows("tables/ag_gain")[1]
+    assert "lr" in header_and_rows("variance/table3_variance")[0]
+    assert "ag_multikrum, lr=0.25, momentum=0.5" in legends[0]
+
+
+@pytest.mark.parametrize(
+    ("validation", "caption"),
+    [(0, "Test accuracy"), (0.2, "Validation accuracy"), ([0, 0.2], "Test (with `validation`, validation) accuracy")],
+)
+def test_captions_say_which_data_was_scored(folder, trained, validation, caption):
+    byzlab.run("mine", {**TINY, "rounds": 1, "participation": [0.5, 1], "validation": validation})
+    for table in ("table1_accuracy", "table2_participation"):
+        assert f"\n{caption}" in Path(f"reports/mine/tables/{table}.md").read_text()
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        {"defense": {"name": "none", "label": "a"}, "seed": 1},
+        {"defense": {"name": "none", "label": "a"}, "byzantine": 2},
+        {"defense": {"name": "clipping", "radius": 2, "label": "a"}, "seed": 1},
+    ],
+)
+def test_two_components_cannot_share_a_label(folder, trained, other):
+    with pytest.raises(InputError, match="defense: two different components share a label, 'a'"):
+        byzlab.run("mine", {**TINY, "cases": [{"defense": {"name": "clipping", "radius": 1, "label": "a"}}, other]})
+    assert not trained
+
+
+@pytest.mark.parametrize("words", [["gc"], ["load"], ["stage", "report"], ["trace", "mine"]])
+def test_a_merge_conflict_in_a_report_is_named(folder, trained, capsys, words):
+    write_params(mine={**TINY, "rounds": 1})
+    assert main(["run"]) == 0
+    header, row = (file := Path("reports/mine/runs.csv")).read_text().splitlines()
+    file.write_text("\n".join([header, "<<<<<<< HEAD", row, "=======", row, ">>>>>>> theirs"]))
+    assert main(words) == 2
+    assert "runs.csv:2: a merge conflict" in capsys.readouterr().err

@@ -10,7 +10,7 @@ import pytest
 from byzlab.cli import main
 from byzlab.entries import run_entry
 from byzlab.report.study import write_study
-from byzlab.store import Store, write_lines
+from byzlab.store import Store, run_key, write_lines
 from byzlab.verifying import verdict
 from support import ROOT, TINY, train, write_params
 
@@ -101,6 +101,14 @@ def test_gc_shows_first_and_removes_only_when_asked_twice(folder, trained, capsy
     assert len(files()) == 3
     assert main(["gc", "--delete", "--yes"]) == 0
     assert [file.name for file in files()] == [f"{kept['key']}.json.gz"]
+
+
+def test_gc_keeps_a_current_studys_runs_from_a_gpu(folder, trained, capsys):
+    (record,) = train(mine={**STUDY, "seed": 1})
+    on_gpu = {"settings": record["settings"] | {"precision": "auto"}, "basis": record["basis"] | {"numerics": "cuda"}}
+    Store(Path(".byzlab/store")).put(record | on_gpu | {"key": run_key(on_gpu["settings"], on_gpu["basis"])})
+    assert main(["gc"]) == 0
+    assert "0 of 2 stored runs are unused" in capsys.readouterr().out
 
 
 def test_verify(folder, trained, capsys):

@@ -102,6 +102,18 @@ def test_experiments_use_the_real_store_and_database(project, where):
     assert len(list(project.glob(".byzlab/store/*/*"))) == 4
     assert {run.data.params.get("lr") for run in mlflow_runs("mine")[1]} == {"0.1", "1e-05", None}
     assert "1e-05" in command("dvc", "exp", "show", "--csv").stdout
+    tried = [run.data for run in mlflow_runs("mine")[1] if run.data.params.get("lr") == "1e-05"]
+    assert {run.tags.get("modified") for run in tried} == {"True"}
+
+
+@pytest.mark.parametrize("place", [".", "papers/lab"])
+def test_init_uses_the_repository_that_is_there(folder, place):
+    command("git", "init")
+    command("byzlab", "init", place)
+    assert list(folder.rglob(".git")) == [folder / ".git"]
+    command("git", "add", "-A")
+    assert (Path(place) / "dvc.yaml").as_posix() in command("git", "ls-files").stdout.split()
+    assert "train@quick" in command("dvc", "stage", "list", cwd=place).stdout
 
 
 def test_repro_runs_another_study_with_no_edit(project):

@@ -78,6 +78,25 @@ def test_a_study_that_is_killed_ends_as_an_undisturbed_one(tmp_path):
     assert done == ["SIGKILL to the worker", "SIGKILL to the parent", "SIGTERM to the worker"]
 
 
+def test_a_dask_scheduler_with_no_workers_or_lost_is_named(folder):
+    address, log = f"tcp://127.0.0.1:{(port := free_port())}", folder / "log"
+    write_params(top={"executor": "dask", "scheduler": address, "devices": "cpu"}, mine=TINY)
+    local = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+    scheduler = subprocess.Popen([BIN / "dask", "scheduler", "--port", str(port), *local], stderr=subprocess.DEVNULL)
+    with log.open("w") as stderr:
+        run = subprocess.Popen([BIN / "byzlab", "run"], stderr=stderr)
+    try:
+        wait_for(lambda: f"{address} has no workers" in log.read_text())
+        scheduler.kill()
+        assert run.wait(120) == 1
+    finally:
+        for process in (scheduler, run):
+            process.kill()
+            process.wait()
+    assert f"byzlab: the Dask scheduler at {address} was lost" in log.read_text()
+    assert "Traceback" not in log.read_text()
+
+
 def test_a_dask_cluster_that_loses_a_worker_gives_the_local_tables(folder):
     """Its workers start in another folder, so the user's file has to be sent to them."""
     Path("rule.py").write_text("def middle(updates):\n    return updates.median(0).values\n")

@@ -1,0 +1,77 @@
+"""MLflow holds each entry once, and loses nothing of anyone's."""
+
+from dataclasses import replace
+
+import pytest
+
+import byzlab
+from byzlab.entries import CURRENT, IDENTITY, Entry
+from byzlab.tracking import Experiment
+from support import TINY, mlflow_runs
+
+ENTRY = Entry("key", "a run", {}, {"defense": "krum"}, [("accuracy", 1, 10.0), ("accuracy", 2, 20.0)])
+
+
+@pytest.fixture
+def opened(folder):
+    return lambda: Experiment(f"sqlite:///{folder / 'mlflow.db'}", "mine", folder)
+
+
+def test_a_new_label_retrains_nothing_and_the_old_run_keeps_its_notes(folder, trained):
+    def run(label):
+        byzlab.run("mine", {**TINY, "defense": {"name": "krum", "label": label}})
+        runs = [run.data for run in mlflow_runs("mine")[1] if run.data.params]
+        return sorted((run.params["defense"], run.tags[CURRENT], run.tags.get("note")) for run in runs)
+
+    run("old")
+    client, runs = mlflow_runs("mine")
+    client.set_tag(runs[-1].info.run_id, "note", "keep")
+    assert run("new") == [("new", "true", None), ("old", "false", "keep")]
+    assert run("old") == [("new", "false", None), ("old", "true", "keep")]
+    assert len(trained) == 1
+
+
+def test_a_deleted_experiment_or_a_half_logged_run_is_repaired(folder, trained):
+    byzlab.run("mine", TINY)
+    client, runs = mlflow_runs("mine")
+    client.update_run(runs[-1].info.run_id, status="RUNNING")
+    client.delete_experiment(runs[0].info.experiment_id)
+    byzlab.run("mine", TINY)
+    assert {run.info.run_id: run.info.status for run in mlflow_runs("mine")[1]} == {
+        run.info.run_id: "FINISHED" for run in runs
+    }
+    assert [point.step for point in client.get_metric_history(runs[-1].info.run_id, "accuracy")] == [1, 2, 3]
+
+
+def test_anothers_unfinished_run_is_left_alone(opened):
+    theirs = opened()
+    begun = theirs.client.create_run(theirs.id, tags={IDENTITY: "theirs", CURRENT: "true"}).info.run_id
+    ours = opened()
+    ours.log(ENTRY)
+    ours.mark_current({"key"})
+    run = theirs.client.get_run(begun)
+    assert (run.info.lifecycle_stage, run.info.status, run.data.tags[CURRENT]) == ("active", "RUNNING", "true")
+
+
+def test_a_run_that_two_people_logged_at_once_is_kept_twice_and_current_once(opened):
+    for experiment in [opened(), opened()]:
+        experiment.log(ENTRY)
+    opened().log(ENTRY)
+    assert sorted(run.data.tags[CURRENT] for run in mlflow_runs("mine")[1]) == ["false", "true"]
+
+
+def test_a_lost_tag_a_deleted_parent_and_a_long_name_are_mended(opened):
+    parent, child = replace(ENTRY, name="long " * 100), replace(ENTRY, identity="child", parent="key")
+    first = opened()
+    first.log(parent)
+    first.log(child)
+    first.client.delete_run(first.runs["key"].id)
+    first.client.delete_tag(first.runs["child"].id, CURRENT)
+    second = opened()
+    second.log(parent)
+    second.log(child)
+    second.mark_current({"key", "child"})
+    runs = {run.data.tags[IDENTITY]: run for run in mlflow_runs("mine")[1]}
+    assert runs["child"].info.run_id == first.runs["child"].id
+    assert runs["child"].data.tags["mlflow.parentRunId"] == runs["key"].info.run_id
+    assert (runs["child"].data.tags[CURRENT], runs["key"].info.run_name) == ("true", parent.name[:250])
