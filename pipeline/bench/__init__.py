@@ -9,7 +9,8 @@ import torch
 from fl_modules.engine.memory import reuse_freed_memory
 from fl_modules.errors import unknown
 
-from ..devices import device_name
+from ..config import Params
+from ..devices import device_name, worker_devices
 from . import commands, defenses, training
 from .timing import Bench
 
@@ -32,7 +33,7 @@ def bench(parts: Sequence[str], device: str | None, repeats: int, small: bool) -
         raise unknown("part", part, _PARTS)
     from threadpoolctl import threadpool_limits
 
-    device = device or ("cuda:0" if torch.cuda.is_available() else "cpu")
+    device = device or worker_devices(Params.parse({"run": [], "studies": {}}))[0]
     torch.set_num_threads(1)
     reuse_freed_memory()
     print(f"{device_name(device)}, one of {os.cpu_count()} cores, torch {version('torch')}.")
