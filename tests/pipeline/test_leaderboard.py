@@ -65,7 +65,8 @@ def test_the_leaderboard_agrees_with_the_runs(folder, trained, short_suite):
     assert {(run["seed"], run["validation"]) for run in trained} == {(0, 0), (1, 0), (1000, 0.1)}
 
     trained.clear()
-    byzlab.run("mine", {**BASE, "defense": "none", "attack": "gaussian"})
+    write_params(mine={**BASE, "defense": "none", "attack": "gaussian"})
+    byzlab.run("mine")
     assert not trained and not Path("reports/mine/leaderboard.csv").exists()
 
 
