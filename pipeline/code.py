@@ -1,6 +1,7 @@
-"""A digest of just the code that a definition can reach, without comments or docstrings.
+"""Digests of code, without comments or docstrings.
 
-It reads source and imports nothing, so adding a rule beside another changes no digest of the other.
+That of one of our own definitions covers just what it can reach, so adding a rule beside another changes no digest of
+the other. Users' modules may do anything, and so count whole.
 """
 
 import ast
@@ -8,11 +9,11 @@ import hashlib
 import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import fl_modules
-from fl_modules.plugins import is_users
 
 _PACKAGES = {"fl_modules": Path(fl_modules.__file__).parent, __package__: Path(__file__).parent}
 _VALUES_ONLY = _PACKAGES["fl_modules"] / "settings.py"  # its effect on a run is the resolved settings
@@ -33,11 +34,25 @@ def own_symbol(module: str, name: str = EVERYTHING) -> Symbol:
     return file, name
 
 
+@cache
+def library_symbols() -> list[Symbol]:
+    """All of `fl_modules`, since a user's code may call on any of it."""
+    return [(file, EVERYTHING) for file in _PACKAGES["fl_modules"].rglob("*.py")]
+
+
+def module_digest(source: bytes) -> str:
+    """Of all its statements, in order."""
+    try:
+        text = _spelled_out(_without_docstrings(ast.parse(source))).encode()
+    except (SyntaxError, ValueError):
+        text = source
+    return hashlib.sha256(text).hexdigest()[:16]
+
+
 @dataclass
 class _Module:
     """Top-level statements by the names that they define. Those that define none always count."""
 
-    source: bytes
     statements: dict[str, list[ast.stmt]] = field(default_factory=dict)
     imports: dict[str, list[Symbol]] = field(default_factory=dict)
     always: list[ast.stmt] = field(default_factory=list)
@@ -46,32 +61,17 @@ class _Module:
 class Code:
     """Reads each file once, so use a new one after files may have changed."""
 
-    def __init__(self, folders: Iterable[Path] = ()) -> None:
-        """`folders` are where a user's code imports its own modules from."""
-        self.folders = list(folders)
+    def __init__(self) -> None:
         self._modules: dict[Path, _Module] = {}
         self._uses: dict[Symbol, tuple[list[str], list[Symbol]]] = {}
         self._digests: dict[frozenset[Symbol], str] = {}
 
     def digest(self, roots: Iterable[Symbol]) -> str:
-        start = frozenset(roots)
+        start = frozenset(root for root in roots if is_ours(root[0]))
         if start not in self._digests:
             texts = sorted(text for reached in self.reach(start) for text in self._uses[reached][0])
             self._digests[start] = hashlib.sha256("\n".join(texts).encode()).hexdigest()[:16]
         return self._digests[start]
-
-    def users_files(self, roots: Iterable[Symbol], folder: Path) -> dict[str, bytes]:
-        """Those in the folder that importing the roots' files needs, as they were read."""
-        files: set[Path] = set()
-        reached = {file for file, _ in roots}
-        while new := {file for file in reached if file.is_relative_to(folder) and not _is_ours(file)} - files:
-            files |= new
-            reached = {file for file, _ in self.reach((file, EVERYTHING) for file in new)}
-            packages = (parent / "__init__.py" for file in new for parent in file.parents if parent != folder)
-            reached |= {file for file in packages if file.is_file()}
-        return {
-            str(file.relative_to(folder)): self._module(file).source for file in sorted(files) if is_users(str(file))
-        }
 
     def reach(self, roots: Iterable[Symbol]) -> set[Symbol]:
         reached, waiting = set(), list(roots)
@@ -94,20 +94,20 @@ class Code:
             uses += module.imports.get(EVERYTHING, [])
         for node in (node for statement in statements for node in ast.walk(statement)):
             if isinstance(node, ast.Name):
-                uses.append((file, EVERYTHING if node.id in ("globals", "eval", "exec") else node.id))
+                uses.append((file, node.id))
             elif isinstance(node, ast.Import | ast.ImportFrom) and node not in statements:
                 uses += [target for _, _, targets in self._imported(file, node) for target in targets]
         return [_spelled_out(statement) for statement in statements], uses
 
     def _module(self, file: Path) -> _Module:
         if file not in self._modules:
-            module = self._modules[file] = _Module(file.read_bytes())
-            for statement in _without_docstrings(ast.parse(module.source)).body:
+            module = self._modules[file] = _Module()
+            for statement in _without_docstrings(ast.parse(file.read_bytes())).body:
                 if isinstance(statement, ast.Import | ast.ImportFrom):
                     for name, alone, targets in self._imported(file, statement):
                         module.statements.setdefault(name, []).append(alone)
                         module.imports.setdefault(name, []).extend(targets)
-                elif (names := _defined(statement)) and (_is_ours(file) or not _has_effects(statement)):
+                elif names := _defined(statement):
                     for name in names:
                         module.statements.setdefault(name, []).append(statement)
                 else:
@@ -132,17 +132,11 @@ class Code:
 
     def _bases(self, file: Path, dotted: str, level: int) -> list[Path]:
         parts = dotted.split(".") if dotted else []
-        if {"torch", "torchvision"} & set(file.parts) and not is_users(str(file)):
-            return []  # too large to read, and their version is part of the numerics
         if level:
             return [file.parents[level - 1].joinpath(*parts)]
         if parts[0] in _PACKAGES:
             return [_PACKAGES[parts[0]].joinpath(*parts[1:])]
-        if _is_ours(file):
-            return []
-        # A user's module may import its neighbours, or its own package by name.
-        packages = [parent.parent for parent in file.parents if parent.name == parts[0]]
-        return [folder.joinpath(*parts) for folder in (file.parent, *packages, *self.folders)]
+        return []
 
 
 def _spelled_out(node: Any) -> str:
@@ -157,7 +151,7 @@ def _spelled_out(node: Any) -> str:
     return f"[{','.join(map(_spelled_out, node))}]" if isinstance(node, list) else repr(node)
 
 
-def _is_ours(file: Path) -> bool:
+def is_ours(file: Path) -> bool:
     return any(file.is_relative_to(package) for package in _PACKAGES.values())
 
 
@@ -180,13 +174,6 @@ def _defined(statement: ast.stmt) -> list[str]:
         if all(isinstance(name, ast.Name) for name in names):
             return [name.id for name in names if isinstance(name, ast.Name)]
     return []
-
-
-def _has_effects(statement: ast.stmt) -> bool:
-    """In a user's file, `x = setup()` or `@register` may matter to code that never names what they define."""
-    if isinstance(statement, ast.FunctionDef | ast.ClassDef):
-        return any("dataclass" not in ast.unparse(decorator) for decorator in statement.decorator_list)
-    return any(isinstance(node, ast.Call) for node in ast.walk(statement))
 
 
 def _without_docstrings(tree: ast.Module) -> ast.Module:

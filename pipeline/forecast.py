@@ -17,8 +17,9 @@ from .progress import replay
 from .project import Project
 from .snapshots import BASIS, Reported, Snapshot, as_text, identity, value_sets
 from .store import Record
-from .training import task_for
+from .training import task_for, train_on
 
+_PARTS = {"used": "code or its files"}
 _PROBE_SECONDS = 2
 _RUN_BYTES, _POINT_BYTES = 20_000, 270  # most of it is MLflow's rows and their indexes
 
@@ -48,9 +49,9 @@ def _reasons(missing: list[Planned], before: list[Reported]) -> Counter[str]:
         row = as_text(run.row)
         if same := by_settings.get(identity(row)):
             changed = [part for part in BASIS if same.provenance.get(part, "") != run.basis.get(part, "")]
-            return (
-                f"whose {' and '.join(changed)} changed" if changed else "that were reported, but are not in the store"
-            )
+            if not changed:
+                return "that were reported, but are not in the store"
+            return f"whose {' and '.join(dict.fromkeys(_PARTS.get(part, part) for part in changed))} changed"
         new = [f"{name}={value}" for name, value in row.items() if value not in known.get(name, [])]
         if not before or not new:
             return "in new combinations of settings" if before else "of a study with no report yet"
@@ -66,7 +67,7 @@ def _estimate(project: Project, runs: list[Planned]) -> tuple[float, float]:
     try:
         for group in Queue(runs, 1).groups:
             waiting = list(group.waiting)
-            limit = workers[0].call("stack_limit", task_for(project, waiting[:1]))
+            limit = workers[0].call("stack_limit", task_for(project, waiting[:1])) if group.most > 1 else 1
             sample = waiting[: 1 if isinstance(limit, Failure) else limit]
             warm = sum(result["provenance"]["seconds"] for result in _probe(project, workers[0], sample, 1))
             rounds = max(1, int(_PROBE_SECONDS / max(warm, 1e-3)))
@@ -83,7 +84,7 @@ def _estimate(project: Project, runs: list[Planned]) -> tuple[float, float]:
 def _probe(project: Project, worker: Worker, runs: list[Planned], rounds: int) -> list[Record]:
     task = task_for(project, runs)
     short = [{**s, "rounds": min(rounds, s["rounds"])} if "rounds" in s else s for s in task.settings]
-    results = worker.call("train_stack", replace(task, settings=short, checkpoints=()))
+    results = train_on(worker, replace(task, settings=short, checkpoints=()), runs[0].sources)
     if isinstance(results, Failure):
         raise TrainingError(results.message)
     return results

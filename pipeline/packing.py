@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from fl_modules.settings import Federated, Personalized
 
+from .executors.task import SHARED_IN_A_STACK
 from .planning import Planned
 
 
@@ -23,7 +24,7 @@ def cost(run: Planned) -> float:
 
 
 def _kind(run: Planned) -> str:
-    return json.dumps([run.values.get(name) for name in ("algorithm", "dataset", "model", "precision", "engine")])
+    return json.dumps([bool(run.sources), *map(run.values.get, SHARED_IN_A_STACK)])
 
 
 @dataclass
@@ -33,7 +34,7 @@ class Group:
     waiting: deque[Planned]
     fair_share: float
     most: int
-    """Falls when a stack runs out of memory."""
+    """Falls when a stack runs out of memory. A run with the user's code is always alone."""
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,10 @@ class Queue:
         # The longest first. Runs with one seed go together, as they share draws.
         for run in sorted(runs, key=lambda run: (-cost(run), run.settings.seed)):
             alike.setdefault(_kind(run), []).append(run)
-        self.groups = [Group(deque(own), sum(map(cost, own)) / workers, len(own)) for own in alike.values()]
+        self.groups = [
+            Group(deque(own), sum(map(cost, own)) / workers, most=1 if own[0].sources else len(own))
+            for own in alike.values()
+        ]
         self._again: deque[Stack] = deque()
         self._lock = threading.Lock()
 

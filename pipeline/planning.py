@@ -11,11 +11,11 @@ from typing import Any
 from fl_modules import plugins
 from fl_modules.data import DATASETS, format_of
 from fl_modules.errors import InputError, unknown
-from fl_modules.plugins import is_reference, locate
+from fl_modules.plugins import is_reference
 from fl_modules.registry import Choice
 from fl_modules.settings import Learning, Settings, parse_settings
 
-from .code import Code, Symbol, own_symbol, symbol
+from .code import Code, Symbol, library_symbols, own_symbol, symbol
 from .datasets import Datasets, dataset_id
 from .devices import device_kind, numerics
 from .grid import Point
@@ -23,23 +23,32 @@ from .loaded import Loaded
 from .project import Project
 from .rehearsal import Rehearsal
 from .snapshots import as_text, matching
-from .store import run_key
+from .sources import Sources
+from .store import UNKNOWN, digest, run_key
 
 
-@dataclass(frozen=True)
+@dataclass
 class Planned:
     settings: Settings
     basis: dict[str, str]
-    """What the result depends on besides the settings: the data, the code and the numerics."""
+    """What the result depends on besides the settings: the data, our code, what the user's `used`, the numerics."""
     guaranteed: bool
-    sources: dict[str, bytes]
-    """The files of the project that its code is in."""
+    sources: Sources | None
+    """The user's files, if it names any code of theirs."""
     has_data: bool = True
     """If not, its basis holds the digest that loaded runs had for the data, and it cannot be trained as it is."""
 
+    def with_basis(self, **parts: str) -> "Planned":
+        return replace(self, basis={**self.basis, **parts})
+
     def with_numerics(self, numerics: str) -> "Planned":
         """The same run as another kind of device, or another torch, has it."""
-        return replace(self, basis={**self.basis, "numerics": numerics})
+        return self.with_basis(numerics=numerics)
+
+    def settle(self, used: str) -> None:
+        """Only training shows what the user's code uses, so such a run gets its true key afterwards."""
+        self.basis = {**self.basis, "used": used}
+        vars(self).pop("key", None)
 
     @cached_property
     def values(self) -> dict[str, Any]:
@@ -78,13 +87,15 @@ def components(settings: Settings) -> list[Choice]:
     return [part for value in settings.values().values() if isinstance(value, Choice) for part in value.walk()]
 
 
-def definition(choice: Choice) -> Symbol:
-    return locate(choice.name) if is_reference(choice.name) else symbol(choice.factory)
+def names_users_code(settings: Settings) -> bool:
+    return any(is_reference(choice.name) for choice in components(settings))
 
 
 def code_roots(settings: Settings) -> list[Symbol]:
+    if names_users_code(settings):
+        return library_symbols()
     loop = [f"fl_modules.algorithms.{module}" for module in (settings.algorithm, "fitting")]
-    return [*map(own_symbol, loop), *map(definition, components(settings))]
+    return [*map(own_symbol, loop), *(symbol(choice.factory) for choice in components(settings))]
 
 
 class Planner:
@@ -93,7 +104,8 @@ class Planner:
     def __init__(self, project: Project) -> None:
         self.project = project
         plugins.forget()
-        self.code = Code([project.root])
+        self.code = Code()
+        self.sources = Sources(project.root)
         self.loaded = Loaded(project)
         self.datasets = Datasets(project.data)
         self._known: dict[str, Any] = {}
@@ -119,9 +131,15 @@ class Planner:
     def draft(self, point: Point) -> Planned:
         """With its settings and its code's digest, but no look at the data, and so no true key."""
         settings = self.settings(point)
+        basis = {"code": self.code_digest(settings), "numerics": self.numerics}
+        if not names_users_code(settings):
+            return Planned(settings, basis, self._guaranteed(settings), None)
+        self.sources.add_loaded()
+        return Planned(settings, basis | {"used": UNKNOWN}, self._guaranteed(settings), self.sources)
+
+    def code_digest(self, settings: Settings) -> str:
         names = repr([settings.algorithm, *(choice.name for choice in components(settings))])
-        code, sources = self._once(f"code {names}", lambda: self._code(settings))
-        return Planned(settings, {"code": code, "numerics": self.numerics}, self._guaranteed(settings), sources)
+        return self._once(f"code {names}", lambda: self.code.digest(code_roots(settings)))
 
     def plan(self, points: Iterable[Point]) -> list[Planned]:
         """Checks every run before it touches any data, and downloads none."""
@@ -140,17 +158,21 @@ class Planner:
         if not isinstance(run.settings, Learning):
             return run
         present = self.datasets.digest(run.settings.dataset)
-        data = present or self.loaded.data_digest(study, dataset_id(run.settings.dataset)) or "unknown"
+        data = present or self.loaded.data_digest(study, dataset_id(run.settings.dataset)) or UNKNOWN
         return replace(run, basis={**run.basis, "data": data}, has_data=bool(present))
 
     def _loaded_or_local(self, run: Planned, study: str) -> Planned:
         """A loaded record stands for the run if their keys differ in nothing but the numerics."""
-        by_key = {own.key: own for own in (*map(run.with_numerics, self.loaded.numerics), run)}
-        return by_key[self.loaded.choose(study, run.key, by_key)]
+        *others, local = map(self._with_used, (*map(run.with_numerics, self.loaded.numerics), run))
+        by_key = {own.key: own for own in (*others, local)}
+        return by_key[self.loaded.choose(study, local.key, by_key)]
 
-    def _code(self, settings: Settings) -> tuple[str, dict[str, bytes]]:
-        roots = code_roots(settings)
-        return self.code.digest(roots), self.code.users_files(roots, self.project.root)
+    def _with_used(self, run: Planned) -> Planned:
+        """A stored run counts if all that the user's code used in it is still the same."""
+        for used in self.project.store.uses(run.key) if run.sources else ():
+            if not self.sources.present.differing(used):
+                return run.with_basis(used=digest(used))
+        return run
 
     def _once(self, name: str, compute: Any) -> Any:
         if name not in self._known:

@@ -32,7 +32,7 @@ def write_published(reports: Path, searches: list[Record], records: Iterable[Rec
     """Of records with the same key, the first counts."""
     lines: dict[str, bytes] = {}
     for record in records:
-        kept = {name: record[name] for name in ("format", "key", *_PARTS, *_LABELS) if name in record}
+        kept = {name: record[name] for name in ("format", "key", *_PARTS, "used", *_LABELS) if name in record}
         lines.setdefault(record["key"], as_lines([kept]))
     header = as_lines([{"format": FORMAT, "records": len(lines), "searches": searches}])
     blocks, file = [header, *_blocks(lines)], reports / RECORDS_FILE

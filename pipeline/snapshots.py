@@ -13,7 +13,7 @@ from .report.formats import without_conflict
 from .store import Record
 
 Text = dict[str, str]
-BASIS = ("data", "code", "numerics")
+BASIS = ("data", "code", "used", "numerics")
 
 
 def as_text(row: Record) -> Text:

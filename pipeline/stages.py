@@ -2,12 +2,14 @@
 
 import json
 from collections.abc import Sequence
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fl_modules.errors import InputError
 from fl_modules.files import write_atomically
+from fl_modules.plugins import noting_path
 
 from .entries import folder_digest
 from .grid import is_adaptive
@@ -113,7 +115,7 @@ def train(project: Project, name: str, only: Sequence[str] = ()) -> None:
     with project.turn():
         with Trainer(project) as trainer:
             log = RunLogger(project, name)
-            trainer.train(name, chosen(runs, only), lambda record: log(record | labels[record["key"]]))
+            trainer.train(name, chosen(runs, only), lambda planned, record: log(record | labels[planned]))
         export(project, name, runs, whole=not only)
 
 
@@ -202,17 +204,15 @@ def run(project: Project, names: Sequence[str], only: Sequence[str] = ()) -> Non
     from .fetching import fetch_to_train
 
     for name in names:
-        study = _open(project, name)
-        if only and study.is_adaptive:
+        if only and is_adaptive(project.study(name)):
             raise InputError(f"--only cannot pick among the runs of {name}, which depend on a search or a suite")
-        fetch_to_train(study, only)
+        with noting_path():
+            fetch_to_train(_open(project, name), only)
     with project.turn():
         for name in names:
-            tune(project, name)
-            partition(project, name)
-            train(project, name, only)
-            tables(project, name)
-            variance(project, name)
+            for stage in (tune, partition, partial(train, only=only), tables, variance):
+                with noting_path():
+                    stage(project, name)
         report(project)
         publish(project, names)
 

@@ -5,6 +5,7 @@ import hashlib
 import json
 import zlib
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from fl_modules.errors import InputError
 from fl_modules.files import write_atomically
 
 FORMAT = 1
+UNKNOWN = "unknown"
 Record = dict[str, Any]
 
 
@@ -26,6 +28,11 @@ def digest(value: Any) -> str:
 
 def run_key(settings: Record, basis: dict[str, str]) -> str:
     return digest([settings, basis])
+
+
+def stem_key(settings: Record, basis: dict[str, str]) -> str:
+    """The key of a run with the user's code, before it is known what that code uses."""
+    return run_key(settings, {**basis, "used": UNKNOWN})
 
 
 def check_format(file: Path, version: object) -> None:
@@ -48,6 +55,16 @@ class Store:
     def put(self, record: Record) -> None:
         text = json.dumps({"format": FORMAT, **record}, allow_nan=False)
         write_atomically(self.file(record["key"]), gzip.compress(text.encode(), 3, mtime=0))
+        if "used" in record:
+            folder = self.folder / "used" / stem_key(record["settings"], record["basis"])
+            write_atomically(folder / f"{record['key']}.json", json.dumps(record["used"]).encode())
+
+    def uses(self, stem: str) -> Iterator[Record]:
+        """What the user's code used, in each stored run with this stem."""
+        for file in sorted((self.folder / "used" / stem).glob("*.json")):
+            if self.file(file.stem).exists():
+                with suppress(ValueError):  # damaged, so that its run is trained again
+                    yield json.loads(file.read_bytes())
 
     def get(self, key: str) -> Record | None:
         file = self.file(key)

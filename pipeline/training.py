@@ -4,6 +4,7 @@ import queue
 import sys
 import threading
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -15,14 +16,18 @@ from fl_modules.errors import TrainingError
 from fl_modules.files import write_atomically
 
 from .executors import make_workers
-from .executors.task import Action, Failure, Task, Worker, WorkerLostError
+from .executors.task import Failure, Task, Worker, WorkerLostError
 from .naming import names
 from .packing import Group, Queue, Stack, cost
 from .planning import Planned
 from .project import Project, say
-from .store import DamagedRecordError, Record
+from .sources import Sources
+from .store import DamagedRecordError, Record, digest
+from .usage import project_files
 
 _MOST_LOSSES = 3
+OnStored = Callable[[str, Record], object]
+"""Gets the key under which a run was planned, and its record."""
 
 
 def stored(project: Project, run: Planned) -> Record | None:
@@ -35,15 +40,12 @@ def stored(project: Project, run: Planned) -> Record | None:
 
 def task_for(project: Project, runs: list[Planned]) -> Task:
     checkpoints = [project.checkpoint(run.key) for run in runs]
-    sources = {name: text for run in runs for name, text in run.sources.items()}
-    return Task(
-        [run.values for run in runs],
-        project.data,
-        [run.basis for run in runs],
-        sources,
-        checkpoints,
-        project.params.checkpoint_seconds,
-    )
+    settings, bases = [run.values for run in runs], [run.basis for run in runs]
+    return Task(settings, project.data, bases, checkpoints, project.params.checkpoint_seconds)
+
+
+def train_on(worker: Worker, task: Task, sources: Sources | None) -> list[Record] | Failure:
+    return sources.train(worker, task) if sources else worker.call("train_stack", task)
 
 
 class Trainer:
@@ -60,10 +62,8 @@ class Trainer:
         for worker in self._workers:
             worker.close()
 
-    def train(
-        self, title: str, runs: Sequence[Planned], on_stored: Callable[[Record], object] = lambda _: None
-    ) -> None:
-        """`on_stored` is called in this thread, while the workers go on."""
+    def train(self, title: str, runs: Sequence[Planned], on_stored: OnStored = lambda *_: None) -> None:
+        """`on_stored` is called in this thread, while the workers go on. Runs with users' code get their true keys."""
         missing = list({run.key: run for run in runs if stored(self.project, run) is None}.values())
         say(f"{title}: {len(runs) - len(missing)} runs stored, {len(missing)} to train")
         if not missing:
@@ -72,6 +72,9 @@ class Trainer:
         with TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
             job = _Job(self.project, missing, self._workers, Path(scratch))
             job.follow(title, on_stored)
+        for run in runs:
+            if used := job.used.get(run.key):
+                run.settle(used)
         if job.failed:
             by_key = dict(zip((run.key for run in runs), names([run.row for run in runs]), strict=True))
             reasons: dict[str, list[str]] = {}
@@ -84,19 +87,19 @@ class Trainer:
 class _Job:
     def __init__(self, project: Project, runs: list[Planned], workers: list[Worker], scratch: Path) -> None:
         self.project, self.runs = project, runs
-        # Now, since the files may be edited while the runs train.
-        self.modified = {run.key for run in runs if project.is_modified(run.sources)}
+        self.modified = project.is_modified([])  # now, since files may be edited while the runs train
+        self.used: dict[str, str] = {}
         self.queue = Queue(runs, len(workers))
         self.failed: dict[str, str] = {}
         self.done: list[float] = []
         self.running: dict[Path, float] = {}
-        self.events: queue.SimpleQueue[str | BaseException | None] = queue.SimpleQueue()
+        self.events: queue.SimpleQueue[tuple[str, Record] | BaseException | None] = queue.SimpleQueue()
         self.threads = [
             threading.Thread(target=self._feed, args=(worker, scratch / str(number)), daemon=True)
             for number, worker in enumerate(workers[: len(runs)])
         ]
 
-    def follow(self, title: str, on_stored: Callable[[Record], object]) -> None:
+    def follow(self, title: str, on_stored: OnStored) -> None:
         for thread in self.threads:
             thread.start()
         feeding, total = len(self.threads), sum(map(cost, self.runs))
@@ -105,15 +108,15 @@ class _Job:
         with tqdm(desc=title, total=total, bar_format=layout, mininterval=pause, miniters=0, smoothing=0) as bar:
             while feeding:
                 try:
-                    event = self.events.get(timeout=0.5)
+                    event: Any = self.events.get(timeout=0.5)
                 except queue.Empty:
-                    event = ""
+                    event = ()
                 if isinstance(event, BaseException):
                     raise event
                 if event is None:
                     feeding -= 1
                 elif event:
-                    on_stored(self.project.store.require(event))
+                    on_stored(*event)
                 bar.set_postfix_str(f"{len(self.done)}/{len(self.runs)} runs", refresh=False)
                 bar.update(min(total * (1 - 1e-9), self._progress()) - bar.n)
 
@@ -139,9 +142,9 @@ class _Job:
     def _limit(self, worker: Worker, group: Group) -> int:
         waiting = list(group.waiting)
         largest = sorted(waiting, key=lambda run: run.settings.clients)[-1:]
-        for _ in range(_MOST_LOSSES if waiting else 0):
-            limit = self._call(worker, "stack_limit", task_for(self.project, [*waiting[:1], *largest]))
-            if not isinstance(limit, WorkerLostError):
+        for _ in range(_MOST_LOSSES if waiting and group.most > 1 else 0):
+            with suppress(WorkerLostError):
+                limit = worker.call("stack_limit", task_for(self.project, [*waiting[:1], *largest]))
                 return 1 if isinstance(limit, Failure) else limit  # training will meet and report the failure
         return 1
 
@@ -150,9 +153,11 @@ class _Job:
             return
         write_atomically(progress_file, b"0")
         self.running[progress_file] = sum(map(cost, stack.runs))
-        outcome = self._call(
-            worker, "train_stack", replace(task_for(self.project, stack.runs), progress_file=progress_file)
-        )
+        task = replace(task_for(self.project, stack.runs), progress_file=progress_file)
+        try:
+            outcome: list[Record] | Failure | WorkerLostError = train_on(worker, task, stack.runs[0].sources)
+        except WorkerLostError as error:
+            outcome = error
         del self.running[progress_file]
         if isinstance(outcome, list):
             for run, result in zip(stack.runs, outcome, strict=True):
@@ -167,24 +172,14 @@ class _Job:
             self.failed[stack.runs[0].key] = getattr(outcome, "message", f"{outcome}, {_MOST_LOSSES} times")
 
     def _keep(self, run: Planned, result: dict[str, Any]) -> None:
-        provenance = {"commit": self.project.commit, **result["provenance"]}
-        if run.key in self.modified:
+        made, provenance = run, {"commit": self.project.commit, **result["provenance"]}
+        if used := result.get("used"):
+            made = run.with_basis(used=digest(used))
+            self.used[run.key] = made.basis["used"]
+        if self.modified or (used and self.project.is_modified(project_files(used))):
             provenance["modified"] = True
-        record = {
-            "key": run.key,
-            "settings": run.values,
-            "basis": run.basis,
-            **result,
-            "provenance": provenance,
-        }
+        record = {"key": made.key, "settings": made.values, "basis": made.basis, **result, "provenance": provenance}
         self.project.store.put(record)
         self.project.checkpoint(run.key).unlink(missing_ok=True)
         self.done.append(cost(run))
-        self.events.put(run.key)
-
-    @staticmethod
-    def _call(worker: Worker, action: Action, task: Task) -> Any:
-        try:
-            return worker.call(action, task)
-        except WorkerLostError as error:
-            return error
+        self.events.put((run.key, record))

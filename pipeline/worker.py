@@ -4,6 +4,7 @@ import json
 import os
 import platform
 import time
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from functools import cache
 from importlib.metadata import version
@@ -20,24 +21,29 @@ from fl_modules.algorithms.fitting import fit
 from fl_modules.algorithms.mean_estimation import MeanEstimation
 from fl_modules.algorithms.personalized import Personalized
 from fl_modules.algorithms.workbench import Workbench
+from fl_modules.data import Dataset
 from fl_modules.engine.memory import free_gpu_bytes, reuse_freed_memory
 from fl_modules.errors import InputError
+from fl_modules.registry import Choice
 from fl_modules.settings import Learning, parse_settings
 
+from .code import Code
 from .devices import device_name, numerics
 from .executors.task import Task
 from .planning import code_roots
-from .sources import code_of, provide
 
 _CPU_STACK = {"federated": 6, "personalized": 4, "mean_estimation": 250}
 _CPU_SMALL = 10_000  # parameters, below which starting a Trainer is a noticeable part of a run
 _CPU_BYTES = 1 << 30
 _GPU_SHARE = 0.4  # of free memory, for the runs' own state; the engine takes its share beside it
 _benches: dict[str, Workbench] = {}
+_datasets: dict[str, Dataset] = {}
+own_code = Code()
 
 
 def stack_limit(task: Task, device: str) -> int:
     """How many runs like the task's may share a stack on this device."""
+    prepare(device)
     configs = [parse_settings(written) for written in task.settings]
     first = configs[0]
     if not isinstance(first, Learning):
@@ -52,29 +58,31 @@ def stack_limit(task: Task, device: str) -> int:
     return max(1, min(most, int(room / (4 * network.size * vectors))))
 
 
-def train_stack(task: Task, device: str) -> list[dict[str, Any]]:
-    """Each run's result, with its provenance."""
+def train_stack(
+    task: Task, device: str, others: Sequence[Callback] = (), checkpoints: Callable[..., Checkpoints] = Checkpoints
+) -> list[dict[str, Any]]:
+    """Each run's result, with its provenance. `others` are further callbacks."""
+    prepare(device)
     configs = [parse_settings(written) for written in task.settings]
-    code = code_of(task.sources)
     for config, basis in zip(configs, task.bases, strict=True):
-        if (code.digest(code_roots(config)), numerics(device.split(":")[0])) != (basis["code"], basis["numerics"]):
+        if (own_code.digest(code_roots(config)), numerics(device.split(":")[0])) != (basis["code"], basis["numerics"]):
             raise InputError("the worker's byzlab or torch is not the one that the study was planned with")
-    callbacks: list[Callback] = []
+    callbacks = list(others)
     # A worker on another machine may share no disk with us.
     if task.progress_file and task.progress_file.exists():
         callbacks.append(Progress(task.progress_file))
     if task.checkpoints and task.checkpoints[0].parents[1].is_dir():
-        callbacks.append(Checkpoints(task.checkpoints, device, task.checkpoint_seconds))
-    with closing(_simulation(configs, task, device)) as simulation:
+        callbacks.append(checkpoints(task.checkpoints, device, task.checkpoint_seconds))
+    with closing(make_simulation(configs, task, device)) as simulation:
         started = time.perf_counter()
         results = fit(simulation, callbacks)
         seconds = (time.perf_counter() - started) / len(configs)
-        provenance = {**_machine(device), **simulation.numerics, "seconds": round(seconds, 4)}
+        provenance = {**machine(device), **simulation.numerics, "seconds": round(seconds, 4)}
         by_run = zip(results, simulation.runs, strict=True)
         return [{**result, "provenance": provenance | run.timing()} for result, run in by_run]
 
 
-def _simulation(configs: list[Any], task: Task, device: str) -> Simulation[Any]:
+def make_simulation(configs: list[Any], task: Task, device: str) -> Simulation[Any]:
     if configs[0].algorithm == "mean_estimation":
         return MeanEstimation(configs)
     algorithm = Federated if configs[0].algorithm == "federated" else Personalized
@@ -83,30 +91,40 @@ def _simulation(configs: list[Any], task: Task, device: str) -> Simulation[Any]:
 
 def _bench(settings: Learning, task: Task, device: str) -> Workbench:
     """Keeps the last one, since stacks on the same data follow each other."""
-    name = json.dumps(
-        [
-            task.bases[0]["data"],
-            settings.dataset.spec(),
-            settings.model.spec(),
-            settings.precision,
-            settings.engine,
-            device,
-            repr(task.sources),
-        ]
-    )
+    name = json.dumps([_data_name(task), settings.model.spec(), settings.precision, settings.engine, device])
     if name not in _benches:
         _benches.clear()
-        source, folder = settings.dataset.build(), task.data_folder
-        if not folder.is_dir():  # on another machine
-            folder = Path(os.environ.get("BYZLAB_DATA", folder))
-        if not source.digest(folder).startswith(task.bases[0]["data"]):
-            raise InputError(f"the files of {settings.dataset.label} are not those that the study was planned with")
-        _benches[name] = Workbench(settings, source.load(folder), device)
+        data = dataset(task, lambda: read_dataset(settings.dataset, task))
+        _benches[name] = Workbench(settings, data, device)
     return _benches[name]
 
 
-def prepare(device: str, task: Task) -> None:
-    provide(task.sources)
+def dataset(task: Task, read: Callable[[], Dataset]) -> Dataset:
+    """Keeps the last one too."""
+    if (name := _data_name(task)) not in _datasets:
+        _datasets.clear()
+        _benches.clear()
+        _datasets[name] = read()
+    return _datasets[name]
+
+
+def _data_name(task: Task) -> str:
+    return json.dumps([task.bases[0]["data"], task.settings[0]["dataset"]])
+
+
+def data_folder(task: Task) -> Path:
+    """Another machine may keep its data elsewhere."""
+    return task.data_folder if task.data_folder.is_dir() else Path(os.environ.get("BYZLAB_DATA", task.data_folder))
+
+
+def read_dataset(choice: Choice, task: Task) -> Dataset:
+    source, folder = choice.build(), data_folder(task)
+    if not source.digest(folder).startswith(task.bases[0]["data"]):
+        raise InputError(f"the files of {choice.label} are not those that the study was planned with")
+    return source.load(folder)
+
+
+def prepare(device: str) -> None:
     # A worker to a core is faster than threads within a step, and its bits do not depend on the core count.
     torch.set_num_threads(1)
     reuse_freed_memory()
@@ -115,6 +133,6 @@ def prepare(device: str, task: Task) -> None:
 
 
 @cache
-def _machine(device: str) -> dict[str, str]:
+def machine(device: str) -> dict[str, str]:
     versions = {package: version(package) for package in ("byzlab", "torch", "lightning", "numpy")}
     return {"device": device_name(device), "python": platform.python_version(), **versions}

@@ -29,15 +29,13 @@ def trained(monkeypatch):
     """Trains in this process, which saves starting workers, and lists the settings of every run trained."""
     from byzlab import training
     from byzlab.executors.task import perform
-    from fl_modules import plugins
 
     log = []
 
     class Inline:
         def call(self, action, task):
             outcome = perform(action, task, "cpu")
-            plugins.use_folder(None)
-            if isinstance(outcome, list):
+            if isinstance(getattr(outcome, "outcome", outcome), list):
                 log.extend(task.settings)
             return outcome
 

@@ -66,24 +66,29 @@ class Checkpoints(_AfterRound):
         self.started = time.monotonic()
         self.due = self.started + self.seconds
         for run, file in zip(module.runs, self.files, strict=True):
-            try:
-                saved = torch.load(io.BytesIO(file.read_bytes()), self.device, weights_only=True)
-            except (OSError, RuntimeError, ValueError, EOFError, pickle.UnpicklingError):
-                continue  # missing or damaged: the run starts over
-            run.load_state_dict(saved)
+            self.resume(run, file)
+
+    def resume(self, run: Run, file: Path) -> None:
+        try:
+            saved = torch.load(io.BytesIO(file.read_bytes()), self.device, weights_only=True)
+        except (OSError, RuntimeError, ValueError, EOFError, pickle.UnpicklingError):
+            return  # missing or damaged: the run starts over
+        run.load_state_dict(saved)
+
+    def save(self, run: Run, file: Path) -> None:
+        torch.save(run.state_dict(), buffer := io.BytesIO())
+        write_atomically(file, buffer.getvalue())
 
     def after_round(self, simulation: Simulation[Any], runs: list[Run], metrics: list[Metrics]) -> None:
         if (now := time.monotonic()) < self.due:
             return
-        states = [run.state_dict() for run in simulation.runs]
-        size = max(1, _tensor_bytes(states))
+        size = max(1, _tensor_bytes([run.state_dict() for run in simulation.runs]))
         affordable_from = self.started + (self.spent + size * self.seconds_per_byte) / _CHECKPOINT_SHARE
         if self.seconds and now < affordable_from:
             self.due = affordable_from
             return
-        for state, file in zip(states, self.files, strict=True):
-            torch.save(state, buffer := io.BytesIO())
-            write_atomically(file, buffer.getvalue())
+        for run, file in zip(simulation.runs, self.files, strict=True):
+            self.save(run, file)
         took = time.monotonic() - now
         self.spent += took
         self.seconds_per_byte, self.due = took / size, now + took + self.seconds

@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Sequence
 from tempfile import TemporaryDirectory
 from typing import Any
+from unittest.mock import patch
 
 from lightning import Callback, Trainer
 from lightning.pytorch.plugins.environments import LightningEnvironment
@@ -12,11 +13,14 @@ from lightning.pytorch.plugins.environments import LightningEnvironment
 from .base import Simulation
 from .callbacks import Evaluation, Recording
 
+# Any installed package could add a callback that no key knows of, and looking for them takes as long as a short run.
+_INSTALLED_CALLBACKS = "lightning.pytorch.trainer.connectors.callback_connector._load_external_callbacks"
+
 
 def fit(simulation: Simulation[Any], callbacks: Sequence[Callback] = ()) -> list[dict[str, Any]]:
     """Plays every run to its end, and returns their results."""
     logging.getLogger("lightning.pytorch").setLevel(logging.WARNING)
-    with TemporaryDirectory() as root, warnings.catch_warnings():
+    with TemporaryDirectory() as root, warnings.catch_warnings(), patch(_INSTALLED_CALLBACKS, lambda group: []):
         # Its advice is about optimizers, data loaders and accelerators, all of which are the engine's.
         warnings.filterwarnings("ignore", module="lightning")
         Trainer(

@@ -1,12 +1,25 @@
 """What is sent to a worker, and the small interface that every kind of worker has."""
 
 import gc
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, Protocol
 
 Action = Literal["stack_limit", "train_stack"]
+SHARED_IN_A_STACK = ("algorithm", "dataset", "model", "precision", "engine")
+
+
+@dataclass(frozen=True)
+class Supply:
+    """The user's files, by their paths in the project."""
+
+    root: Path
+    import_path: Sequence[str]
+    exact: Mapping[str, bytes]
+    """A folder that does not hold just these contents will not do."""
+    spare: Mapping[str, bytes] | None
+    """The project's other modules, once a worker has had to make a copy."""
 
 
 @dataclass(frozen=True)
@@ -17,11 +30,11 @@ class Task:
     data_folder: Path
     bases: list[dict[str, str]]
     """For each run, the digests of the data and code, and the numerics, that its key stands for."""
-    sources: Mapping[str, bytes]
-    """The user's files that the runs need, as they were when the runs were planned, by path in the project."""
     checkpoints: Sequence[Path] = ()
     checkpoint_seconds: float = 50
     progress_file: Path | None = None
+    supply: Supply | None = None
+    """Given if it is a single run, which names the user's code."""
 
 
 @dataclass(frozen=True)
@@ -30,6 +43,15 @@ class Failure:
 
     message: str
     out_of_memory: bool = False
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """What comes back from a run with the user's code."""
+
+    outcome: list[dict[str, Any]] | Failure
+    used: dict[str, dict[str, str | None]]
+    in_copy: bool
 
 
 class WorkerLostError(Exception):
@@ -46,23 +68,25 @@ class Worker(Protocol):
 
 def perform(action: Action, task: Task, device: str) -> Any:
     """The entry point inside a worker."""
-    outcome = _attempt(action, task, device)
+    from .. import isolation, worker
+
+    outcome = caught(isolation.train_alone if task.supply else getattr(worker, action), task, device)
     if isinstance(outcome, Failure) and outcome.out_of_memory:
         gc.collect()  # an error in a cycle keeps its frames, and so their tensors, from the retry
     return outcome
 
 
-def _attempt(action: Action, task: Task, device: str) -> Any:
+def caught(work: Callable[[Task, str], Any], task: Task, device: str) -> Any:
+    """What the work returns, or a `Failure`."""
     import torch
 
     from fl_modules.errors import InputError
     from fl_modules.plugins import describe_error
 
-    from .. import worker
-
     try:
-        worker.prepare(device, task)
-        return getattr(worker, action)(task, device)
+        return work(task, device)
+    except WorkerLostError:
+        raise
     except InputError as error:
         return Failure(str(error))
     except Exception as error:

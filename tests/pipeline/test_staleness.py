@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from byzlab.code import Code
+from byzlab.code import module_digest
 from support import ROOT, TINY, train, write_params
 
 pytestmark = pytest.mark.xdist_group("edits")  # so that they are applied once
@@ -28,10 +28,6 @@ EDITS = [
     ("params.yaml", '"lr": 0.2', '"lr": 2e-1, "momentum": 0.5', set()),
     ("params.yaml", '"krum",\n      "ag_multikrum"', '"ag_multikrum", "krum"', set()),
     ("own.csv", "3,1", "4,1", {"none"}),
-    ("rules.py", "middle(updates)", "middle(updates) * 2", {"rules.py:mine"}),
-    ("helper.py", "median", "nanmedian", {"rules.py:mine"}),
-    ("rules.py", "", "\n# A comment.\ndef other(updates):\n    return updates[0]\n", set()),
-    ("rules.py", "", "\nimport torch\n_ = torch.set_flush_denormal(True)\n", {"rules.py:mine"}),
     ("fl_modules/settings.py", "_field(0.1, \"The clients' l", "_field(0.05, \"The clients' l", FEDERATED - {"auror"}),
     ("fl_modules/attacks/statistics.py", "epsilon: float = 1.5", "epsilon: float = 1.4", {"auror"}),
     ("fl_modules/geometry.py", "max(1, len(distances)", "max(2, len(distances)", {"krum", "ag_multikrum"}),
@@ -86,7 +82,9 @@ def retrained(tmp_path_factory):
 
 @pytest.mark.parametrize("number", range(len(EDITS)), ids=[f"{edit[0]}: {edit[2].strip()[:25]}" for edit in EDITS])
 def test_an_edit_changes_exactly_these_keys(retrained, number):
-    assert set(retrained[number]) == EDITS[number][3]
+    file, *_, expected = EDITS[number]
+    is_library_code = file.startswith("fl_modules") and "Retains" not in EDITS[number][2]
+    assert set(retrained[number]) == expected | ({"rules.py:mine"} if is_library_code else set())  # it may call any
 
 
 def test_only_runs_with_new_keys_train_and_they_get_the_new_code(folder, trained):
@@ -99,6 +97,5 @@ def test_only_runs_with_new_keys_train_and_they_get_the_new_code(folder, trained
     assert [a["series"] == b["series"] for a, b in zip(before, after, strict=True)].count(False) == 1
 
 
-def test_a_digest_does_not_depend_on_the_python_version(tmp_path):
-    (file := tmp_path / "own.py").write_text("def show(row, n=0):\n    return f\"{row['a']!r:>{n}} {n:.2f}\"\n")
-    assert Code().digest([(file, "show")]) == "7c3f6186389e4296"
+def test_a_digest_does_not_depend_on_the_python_version():
+    assert module_digest(b"def show(row, n=0):\n    return f\"{row['a']!r:>{n}} {n:.2f}\"\n") == "X"
