@@ -82,6 +82,10 @@ class Batch:
     def __getitem__(self, jobs: slice | Tensor) -> "Batch":
         return Batch(self.inputs[jobs], self.labels[jobs], self.shares[jobs], self.keys[jobs])
 
+    def first(self, count: int) -> "Batch":
+        """Each job's first examples."""
+        return Batch(self.inputs[:, :count], self.labels[:, :count], self.shares[:, :count], self.keys)
+
     def poisoned(self, poison: Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]) -> "Batch":
         inputs, labels = zip(*map(poison, self.inputs.gathered(), self.labels), strict=True)
         return replace(self, inputs=Inputs.of(torch.stack(inputs)), labels=torch.stack(labels))
@@ -94,17 +98,26 @@ def pad(examples: list[np.ndarray], width: int, device: torch.device) -> tuple[T
     return upload(table, device), upload(real, device)
 
 
+def batch_sizes(count: int, size: int, join_lone: bool) -> list[int]:
+    """With `join_lone`, a last batch of one joins the batch before it."""
+    whole, rest = divmod(count, size)
+    if join_lone and whole and rest == 1:
+        return [size] * (whole - 1) + [size + 1]
+    return [size] * whole + ([rest] if rest else [])
+
+
 def minibatches(
-    data: Examples, examples: list[np.ndarray], keys: Tensor, epochs: int, size: int, width: int
+    data: Examples, examples: list[np.ndarray], keys: Tensor, epochs: int, sizes: list[int]
 ) -> Iterator[Batch]:
-    """Each epoch visits a job's examples once, in a new order. Padding, up to `width`, comes last."""
+    """Each epoch visits a job's examples once, in a new order. Padding, up to the sum of the `sizes`, comes last."""
+    width = sum(sizes)
     table, real = pad(examples, width, keys.device)
-    shares = [part / part.sum(1, keepdim=True) for part in real.to(data.inputs.dtype).split(size, 1)]
+    shares = [part / part.sum(1, keepdim=True) for part in real.to(data.inputs.dtype).split(sizes, 1)]
     epoch_keys = hashes(keys, 0, epochs).T
     orders = hashes(epoch_keys, 0, width).masked_fill(~real, 2**63 - 1).argsort(stable=True)
     step_keys = hashes(epoch_keys, 1, len(shares)).mT.contiguous()
     for order, steps in zip(orders, step_keys, strict=True):
-        for index, share, key in zip(table.gather(1, order).split(size, 1), shares, steps, strict=True):
+        for index, share, key in zip(table.gather(1, order).split(sizes, 1), shares, steps, strict=True):
             yield Batch(*data.pick(index), share, key)
 
 

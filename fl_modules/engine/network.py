@@ -13,10 +13,12 @@ from torch import Tensor, nn
 
 from ..errors import InputError
 from . import paths
+from .batch_norm import has_batch_norm, logits_by_fixed_statistics, needs_two_examples
 from .batches import Batch, Inputs
 from .gpu.compiling import is_compile_failure, out_of_memory_behind
 from .layers import per_model
 from .memory import free_gpu_bytes
+from .noise import seed_torch
 from .paths import Path, Precision
 from .tracing import activations
 
@@ -26,6 +28,7 @@ _CPU_BYTES = 32 << 20  # a stack that spills out of the cache is slower than a s
 _GPU_SHARE = 0.4  # of the memory that is free; the runs' own memory grows beside it
 _REGROWTH = 1.05  # of the budget, after each call that did not run out of memory
 _MOST_MODELS = 4096
+_SCORED_ON_CPU, _SCORED_ON_GPU = 256, 1024  # examples at once
 _COMPILED = ("lowered", "triton", "graphed")
 
 
@@ -53,7 +56,7 @@ def exact_cudnn(device: torch.device) -> AbstractContextManager[None]:
 class Network:
     """The module gives the architecture, the buffers and any frozen parameters. Weights come with each call.
 
-    BatchNorm always uses the statistics of the batch at hand, so there are none to upload or to poison.
+    BatchNorm keeps no running statistics, so there are none to upload or to poison.
     """
 
     def __init__(self, module: nn.Module, sample: Tensor, precision: Precision, path: Path) -> None:
@@ -62,6 +65,9 @@ class Network:
         self.module = torch.func.replace_all_batch_norm_modules_(deepcopy(module)).to(self.device).train()
         self.size = sum(shape.numel() for shape in paths.trained_shapes(self.module).values())
         self._sample = sample.contiguous()
+        self.has_batch_norm = has_batch_norm(self.module, self._sample)
+        self.needs_two_examples = needs_two_examples(self.module, self._sample)
+        self._test_module = deepcopy(self.module).eval()
         self._take(path)
         self._activations = activations(self.module, self._sample)
         self._budget = self._full_budget = _CPU_BYTES if self.on_cpu else _GPU_SHARE * free_gpu_bytes(self.device)
@@ -72,7 +78,7 @@ class Network:
 
     def _take(self, path: Path) -> None:
         training = paths.build(path, self.module, self._sample, self.precision)
-        testing = training and paths.build(path, deepcopy(self.module).eval(), self._sample, "fp32")
+        testing = training and paths.build(path, self._test_module, self._sample, "fp32")
         if not training or not testing:
             raise UnsuitedPathError(f"engine: the {path} path cannot run this model")
         self.path, self._train_forward, self._test_forward = path, training, testing
@@ -133,21 +139,43 @@ class Network:
         """`[K, classes, B]` for evaluation, in full precision."""
         return self._run(lambda: self._test_forward(weights, inputs, inputs.index.new_zeros(len(weights))))
 
-    def score(self, weights: Tensor, inputs: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
-        """Accuracy (%) and mean loss `[K]`, in full precision, on inputs `[K, N, ...]` or shared `[1, N, ...]`."""
+    def score(
+        self, weights: Tensor, inputs: Tensor, labels: Tensor, typical: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """Accuracy (%) and mean loss `[K]`, in full precision, on inputs `[K, N, ...]` or shared `[1, N, ...]`.
+
+        BatchNorm's statistics are measured on the `typical` inputs, laid out alike, or else on those scored.
+        """
         count, everything = labels.shape[1], Inputs.of(inputs)
-        parts = ceil(count / (256 if self.on_cpu else 1024))
+        parts = ceil(count / (_SCORED_ON_CPU if self.on_cpu else _SCORED_ON_GPU))
+        measured_on = inputs if typical is None else typical
 
         def score_models(models: slice) -> Tensor:
             own = models if len(labels) > 1 else slice(None)
-            chunks = everything.index[own].tensor_split(parts, 1)
-            logits = torch.cat([self.logits(weights[models], Inputs(everything.rows, chunk)) for chunk in chunks], 2)
+            if self.has_batch_norm:
+                own_typical = measured_on[models] if len(measured_on) > 1 else measured_on
+                logits = self._normalised_logits(weights[models], inputs[own], own_typical, parts)
+            else:
+                chunks = [Inputs(everything.rows, chunk) for chunk in everything.index[own].tensor_split(parts, 1)]
+                logits = torch.cat([self.logits(weights[models], chunk) for chunk in chunks], 2)
             wanted = per_model(labels[own], len(logits))
             hits = (_two_or_more(logits).max(1).indices == wanted).sum(1, dtype=torch.float64)
             return torch.stack([100 * hits / count, example_losses(logits, wanted).double().mean(1)])
 
         accuracy, loss = torch.cat(self.in_chunks(len(weights), score_models, ceil(count / parts)), 1)
         return accuracy, loss
+
+    @torch.no_grad()
+    def _normalised_logits(self, weights: Tensor, inputs: Tensor, typical: Tensor, parts: int) -> Tensor:
+        """One model after another, since each has statistics of its own."""
+        shapes, logits = paths.trained_shapes(self.module), []
+        inputs, typical = (x.expand(len(weights), *x.shape[1:]) for x in (inputs, typical))
+        with exact_cudnn(self.device):
+            for own, scored, measured_on in zip(weights, inputs, typical, strict=True):
+                seed_torch(0, self.device)
+                parameters, batches = paths.split(own, shapes), scored.tensor_split(parts)
+                logits.append(logits_by_fixed_statistics(self._test_module, parameters, measured_on, batches))
+        return torch.stack(logits)
 
     def _run(self, work: Callable[[], T]) -> T:
         """Where compiling fails, the same layers go on uncompiled, and `path` says so."""

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from torch.func import functional_call
 
 from . import layers
+from .batch_norm import LoneExample, needs_two_examples
 from .batches import Inputs
 from .gpu.compiling import compiled
 from .layers import Convolution, Layer, Parameters, per_model
@@ -130,10 +131,12 @@ def _looped(module: nn.Module, sample: Tensor, precision: Precision) -> _OnTenso
 def _one_model(module: nn.Module, sample: Tensor, precision: Precision) -> _OnTensors:
     shapes = trained_shapes(module)
     drops = module.training and any(call.name.startswith("dropout") for call in record(module, sample)[0])
+    needs_two = needs_two_examples(module, sample)
 
     def call(weights: Tensor, inputs: Tensor, key: Tensor) -> Tensor:
         with (
             KeyedDropout(key) if drops else nullcontext(),
+            LoneExample() if needs_two and len(inputs) == 1 else nullcontext(),
             torch.autocast(sample.device.type, torch.bfloat16) if precision == "bf16" else nullcontext(),
         ):
             return functional_call(module, split(weights, shapes), inputs).T.to(weights.dtype)

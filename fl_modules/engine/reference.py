@@ -1,10 +1,12 @@
 """The plain loop: one client, the module itself and torch's own SGD. It is the oracle for every path."""
 
+from contextlib import nullcontext
 from copy import deepcopy
 
 import torch
 from torch import Tensor, nn
 
+from .batch_norm import LoneExample, needs_two_examples
 from .batches import Examples
 from .network import example_losses
 from .noise import KeyedDropout, seed_torch
@@ -18,10 +20,11 @@ def train_one(module: nn.Module, data: Examples, job: Job) -> Tensor:
     for parameter, values in zip(trained, split(job.weights, trained_shapes(module)).values(), strict=True):
         parameter.detach().copy_(values)
     optimizer = torch.optim.SGD(trained, lr=job.recipe.lr, momentum=job.recipe.momentum)
-    for batch in job.batches(data):
+    ends_alone = len(job.examples) % job.recipe.batch_size == 1
+    for batch in job.batches(data, join_lone=ends_alone and needs_two_examples(module, data.inputs[:2].contiguous())):
         optimizer.zero_grad()
         seed_torch(int(batch.keys[0]), job.weights.device)
-        with KeyedDropout(batch.keys[0]):
+        with KeyedDropout(batch.keys[0]), LoneExample() if len(job.examples) == 1 else nullcontext():
             logits = module(batch.inputs.gathered()[0].contiguous())
         example_losses(logits.T[None], batch.labels).mean().backward()
         if job.recipe.one_gradient:

@@ -9,8 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..errors import InputError
 from ..transfers import upload
-from .batches import Batch, Examples, minibatches
+from .batches import Batch, Examples, batch_sizes, minibatches
 from .network import Network
 
 
@@ -33,13 +34,15 @@ class Job:
     recipe: Recipe = Recipe()
     poison: Callable[[Tensor, Tensor], tuple[Tensor, Tensor]] | None = None
 
-    def batches(self, data: Examples, others: Sequence["Job"] = (), width: int = 0) -> Iterator[Batch]:
+    def batches(
+        self, data: Examples, others: Sequence["Job"] = (), width: int = 0, join_lone: bool = False
+    ) -> Iterator[Batch]:
         """The minibatches of this job, stacked with those of others that share its recipe and poison."""
         jobs, recipe = [self, *others], self.recipe
         keys = upload(torch.tensor([job.key for job in jobs]), data.labels.device)
         examples = [job.examples for job in jobs]
-        width = width or len(self.examples)
-        for batch in minibatches(data, examples, keys, recipe.epochs, recipe.batch_size, width):
+        sizes = batch_sizes(width or len(self.examples), recipe.batch_size, join_lone and not recipe.one_gradient)
+        for batch in minibatches(data, examples, keys, recipe.epochs, sizes):
             yield batch.poisoned(self.poison) if self.poison else batch
 
 
@@ -56,6 +59,8 @@ def train(network: Network, data: Examples, jobs: Sequence[Job]) -> Tensor:
         updates.index_copy_(0, upload(torch.tensor(own), updates.device), results)
 
     for (recipe, _, width), positions in alike.items():
+        if network.needs_two_examples and recipe.batch_size == 1:
+            raise InputError("batch_size: this model's BatchNorm needs batches of at least 2 examples")
         network.in_chunks(len(positions), partial(fill, positions, width), min(width, recipe.batch_size))
     return updates
 
@@ -65,7 +70,7 @@ def _train_stack(network: Network, data: Examples, jobs: list[Job], width: int) 
 
     That is a change to the batch, to the gradients `[K, d]` or to the weights `[K, d]`, in plain torch.
     """
-    recipe, batches = jobs[0].recipe, jobs[0].batches(data, jobs[1:], width)
+    recipe, batches = jobs[0].recipe, jobs[0].batches(data, jobs[1:], width, network.needs_two_examples)
     start = torch.stack([job.weights for job in jobs])
     if recipe.one_gradient:
         return network.gradients(start, next(batches))[1]
