@@ -1,7 +1,9 @@
 """Which training examples each client holds."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from math import ceil
+from typing import Any
 
 import numpy as np
 from pydantic import PositiveFloat, PositiveInt
@@ -28,7 +30,7 @@ class Pool:
 
 @dataclass(frozen=True)
 class Split:
-    """Indices into the training data. No example appears twice."""
+    """Indices into the training data. Nobody trains on a validation example."""
 
     clients: list[np.ndarray]
     validation: np.ndarray
@@ -48,18 +50,42 @@ class Division:
 
     def split(self, data: Dataset) -> Split:
         order = stream(self.seed, "partition").permutation(len(data.labels))
-        held = ceil(self.validation * len(order))
-        validation, server, rest = np.split(order, [held, held + self.server_samples])
+        validation, rest = np.split(order, [ceil(self.validation * len(order))])
         if self.clients * (self.samples or 1) > len(rest):
             asked = f"samples: {self.samples} for each of" if self.samples else "clients:"
             raise InputError(f"{asked} {self.clients} clients is more than the {len(rest)} training examples")
         share, extra = (self.samples, 0) if self.samples else divmod(len(rest), self.clients)
         sizes = [share + (client < extra) for client in range(self.clients)]
-        return Split(
-            self.partition.build(pool=Pool(data, rest, sizes, self.samples, stream(self.seed, "shares"))),
-            validation,
-            server,
-        )
+        shares = self.partition.build(pool=Pool(data, rest, sizes, self.samples, stream(self.seed, "shares")))
+        clients = self._checked(shares, rest)
+        return Split(clients, validation, self._for_server(rest, clients))
+
+    def _checked(self, shares: Any, offered: np.ndarray) -> list[np.ndarray]:
+        blamed = f"partition: {self.partition.label}"
+        clients = [np.asarray(own) for own in shares] if isinstance(shares, Iterable) else []
+        if len(clients) != self.clients:
+            raise InputError(f"{blamed} must give {self.clients} arrays, one for each client, but gave {len(clients)}")
+        for client, own in enumerate(clients):
+            if not own.size:
+                raise InputError(
+                    f"{blamed} leaves client {client} of {self.clients} with no examples at seed {self.seed}; "
+                    "give each client at least one, or use fewer clients"
+                )
+            if own.ndim != 1 or own.dtype.kind not in "iu":
+                raise InputError(f"{blamed} must give arrays of indices, but client {client} got {own!r:.80}")
+        clients = [own.astype(np.int64, copy=False) for own in clients]
+        handed_out = np.concatenate(clients)
+        for index in handed_out[~np.isin(handed_out, offered)]:
+            raise InputError(f"{blamed} hands out example {index}, which is not among `pool.examples`")
+        return clients
+
+    def _for_server(self, offered: np.ndarray, clients: list[np.ndarray]) -> np.ndarray:
+        """What no client holds, and then copies of what they do, so that the server takes nothing from them."""
+        if self.server_samples > len(offered):
+            raise InputError(f"server_samples: {self.server_samples} is more than the {len(offered)} training examples")
+        shuffled = stream(self.seed, "server").permutation(offered)
+        held = np.isin(shuffled, np.concatenate(clients))
+        return np.concatenate([shuffled[~held], shuffled[held]])[: self.server_samples]
 
 
 @PARTITIONS.register("iid")
@@ -110,7 +136,10 @@ def column(pool: Pool) -> list[np.ndarray]:
         raise InputError("partition: column needs a dataset with the option `client`")
     names, owners = np.unique(pool.data.owners[pool.examples], return_inverse=True)
     if len(names) != len(pool.sizes):
-        raise InputError(f"clients: the training data names {len(names)} clients, not {len(pool.sizes)}")
+        raise InputError(
+            f"clients: the training data names {len(names)} clients, not {len(pool.sizes)}; "
+            "one whose examples are all held out, for testing or validation, would be empty and does not count"
+        )
     return [examples[: pool.samples] for examples in group_by_class(pool.examples, owners, len(names))]
 
 
