@@ -10,7 +10,7 @@ import numpy as np
 
 from ..errors import InputError
 from ..files import write_atomically
-from .arrays import read_libsvm
+from .arrays import load_libsvm
 from .registry import DATASETS
 from .source import Dataset, Part, Source
 
@@ -142,4 +142,4 @@ class Phishing(Source):
         return [file]
 
     def load(self, folder: Path) -> Dataset:
-        return Dataset.of(*read_libsvm(self.files(folder)))
+        return load_libsvm(self.files(folder))

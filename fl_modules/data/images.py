@@ -6,15 +6,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps
 from pydantic import PositiveInt
 
 from ..errors import InputError
+from .decoding import open_picture
+from .pixels import Picture, stack_pictures
 from .registry import DATASETS
-from .source import Dataset, Source, locate
+from .source import Dataset, Source, blaming, locate
 
 _SUFFIXES = (".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp")
-_GREY_MODES = ("1", "L", "LA", "I;16")
 
 
 @DATASETS.register("images")
@@ -46,14 +46,16 @@ class ImageFolder(Source):
 
     def load(self, folder: Path) -> Dataset:
         parts = self.parts(folder)
-        images = [[_open(file, self.size) for file in part] for part in parts]
-        size = Counter(image.size for image in images[0]).most_common(1)[0][0]
-        mode = "L" if all(image.mode == "L" for image in images[0]) else "RGB"
-        train, *test = [
-            (_stack(opened, size, mode), np.array([file.parent.name for file in part]))
-            for part, opened in zip(parts, images, strict=True)
-        ]
-        return Dataset.of(train, test[0] if test else None).standardise(127.5, 127.5)
+        pictures = [[self._open(file) for file in part] for part in parts]
+        size = Counter(picture.size for picture in pictures[0]).most_common(1)[0][0]
+        labels = [np.array([file.parent.name for file in part]) for part in parts]
+        train, *test = zip(stack_pictures(pictures, size), labels, strict=True)
+        with blaming(locate(self.path, folder)):
+            return Dataset.of(train, test[0] if test else None).standardise(127.5, 127.5)
+
+    def _open(self, file: Path) -> Picture:
+        picture = open_picture(file)
+        return picture.resize((self.size, self.size)) if self.size else picture
 
 
 def _list(root: Path) -> list[Path]:
@@ -67,20 +69,3 @@ def _list(root: Path) -> list[Path]:
     if not files:
         raise InputError(f"{root} has no images in class folders, such as {root / 'cat' / '1.png'}")
     return files
-
-
-def _open(file: Path, size: int | None) -> Image.Image:
-    try:
-        with Image.open(file) as stored:
-            image = ImageOps.exif_transpose(stored)
-    except OSError as error:
-        raise InputError(f"{file} cannot be read as an image: {error}") from error
-    if image.mode == "I;16":  # converting would clip it to white instead of scaling it
-        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-    image = image.convert("L" if image.mode in _GREY_MODES else "RGB")
-    return image.resize((size, size)) if size else image
-
-
-def _stack(images: list[Image.Image], size: tuple[int, int], mode: str) -> np.ndarray:
-    pixels = np.stack([np.asarray(image.convert(mode).resize(size)) for image in images])
-    return np.moveaxis(pixels.reshape(*pixels.shape[:3], -1), -1, 1)

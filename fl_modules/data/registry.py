@@ -6,11 +6,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from PIL.Image import Image
 
 from ..errors import AbsentDataError, InputError
 from ..plugins import describe_error
 from ..registry import Factory, Registry, parameters_of, with_options
-from .source import Dataset, Part, Source
+from .pixels import as_picture, stack_pictures
+from .source import Dataset, Source
 
 
 @dataclass
@@ -46,24 +48,29 @@ class _TorchSource(Source):
             torch.default_generator.manual_seed(0)
             made = [self.make(train=t, **options) for t in (True, False)] if "train" in asks else self.make(**options)
             is_pair = isinstance(made, tuple | list) and len(made) == 2
-            return Dataset.of(_examples(made[0]), _examples(made[1])) if is_pair else Dataset.of(_examples(made))
+            parts = [_examples(dataset) for dataset in (made if is_pair else [made])]
+        inputs = _stacked([[value for value, _ in part] for part in parts])
+        labels = [np.array([np.asarray(label).item() for _, label in part]) for part in parts]
+        train, *test = zip(inputs, labels, strict=True)
+        return Dataset.of(train, test[0] if test else None)
 
 
-def _examples(dataset: Any) -> Part:
-    from PIL.Image import Image
-
-    def as_array(value: Any) -> np.ndarray:
-        if isinstance(value, Image):
-            return np.moveaxis(np.atleast_3d(np.asarray(value)), -1, 0) / np.float32(127.5) - 1
-        return np.asarray(value)
-
+def _examples(dataset: Any) -> list[Any]:
     examples = [dataset[index] for index in range(len(dataset))] if hasattr(dataset, "__len__") else list(dataset)
     if not examples or any(not isinstance(example, tuple | list) or len(example) != 2 for example in examples):
         raise InputError("a Dataset's examples must be pairs of an input and a label")
-    inputs = [as_array(value) for value, _ in examples]
-    if len(shapes := {value.shape for value in inputs}) > 1:
+    return examples
+
+
+def _stacked(parts: list[list[Any]]) -> list[np.ndarray]:
+    values = [value for part in parts for value in part]
+    shapes = {value.size if isinstance(value, Image) else tuple(np.shape(value)) for value in values}
+    if len(shapes) > 1:
         raise InputError(f"a Dataset's inputs must have one shape, but there are {sorted(shapes)[:4]}")
-    return np.stack(inputs), np.array([np.asarray(label).item() for _, label in examples])
+    if not isinstance(values[0], Image):
+        return [np.stack([np.asarray(value) for value in part]) for part in parts]
+    pictures = [[as_picture(image) for image in part] for part in parts]
+    return [pixels / np.float32(127.5) - 1 for pixels in stack_pictures(pictures, values[0].size)]
 
 
 def _as_source(found: Any) -> Factory:

@@ -2,7 +2,8 @@
 
 import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar, Literal
@@ -11,9 +12,11 @@ import numpy as np
 
 from ..errors import AbsentDataError, InputError
 from ..seeds import stream
+from .labels import check_not_a_quantity, check_test_labels, check_whole
 
 Kind = Literal["grey", "colour", "tiny", "table"]
 Part = tuple[np.ndarray, np.ndarray]
+Names = list[str] | str | None
 
 _TEST_SHARE = 0.2
 
@@ -34,6 +37,7 @@ class Dataset:
     def of(cls, train: Part, test: Part | None = None, owners: np.ndarray | None = None) -> "Dataset":
         """Numbers the labels in sorted order. Without a test part, a fixed fifth is held out for it."""
         inputs, labels = train
+        has_own_test = test is not None
         if test is None:
             order = stream(0, "test").permutation(len(labels))
             held, kept = np.split(order, [round(_TEST_SHARE * len(order))])
@@ -41,23 +45,25 @@ class Dataset:
             owners = None if owners is None else owners[kept]
         if inputs.shape[1:] != test[0].shape[1:]:
             raise InputError(f"training inputs are {list(inputs.shape[1:])}, and test inputs {list(test[0].shape[1:])}")
-        classes, numbers = np.unique(np.concatenate([labels, test[1]]), return_inverse=True)
-        if len(classes) < 2 or not len(test[1]):
-            raise InputError(f"the data needs two classes and some test examples; it has {classes.tolist()}")
-        if classes.dtype.kind == "f" and (classes % 1).any():
-            raise InputError(f"labels must name classes, but one is {classes[classes % 1 != 0][0]}")
-        for part, values in (("training", train[0]), ("test", test[0])):
-            if values.dtype.kind == "f" and not np.isfinite(values.sum(dtype=np.float64)):
-                row, *place = np.argwhere(~np.isfinite(values))[0].tolist()
-                raise InputError(f"{part} example {row + 1} has a missing or infinite value at index {place}")
-        # BatchNorm is scored on batches of test examples, which therefore must not be sorted by class.
-        order = stream(0, "test order").permutation(len(test[1]))
+        values, numbers = np.unique(np.concatenate([labels, test[1]]), return_inverse=True)
+        if len(values) < 2 or not len(test[1]):
+            raise InputError(f"the data needs two classes and some test examples; it has {values.tolist()}")
+        check_whole(values, "labels")
+        classes = [str(int(value) if isinstance(value, float) else value) for value in values.tolist()]
+        _check_finite("training", train[0])
+        _check_finite("test", test[0])
+        check_not_a_quantity(values, numbers, [inputs, test[0]])
+        labels, test_labels = np.split(numbers, [len(labels)])
+        if has_own_test:  # a rare class may fall wholly in the held-out fifth, and that is no misreading
+            check_test_labels(labels, test_labels, classes)
+        # So that any part of the test examples is a fair sample, even if their file is sorted by class.
+        order = stream(0, "test order").permutation(len(test_labels))
         return cls(
             inputs.astype(np.float32, copy=False),
-            numbers[: len(labels)],
+            labels,
             test[0][order].astype(np.float32, copy=False),
-            numbers[len(labels) :][order],
-            [str(name).removesuffix(".0") for name in classes.tolist()],
+            test_labels[order],
+            classes,
             owners,
         )
 
@@ -73,6 +79,14 @@ class Dataset:
         mean = self.inputs.mean(dtype=np.float64)
         squares = np.einsum("i,i", flat := self.inputs.ravel("K"), flat, dtype=np.float64)
         return self.standardise(float(mean), float(np.sqrt(squares / flat.size - mean**2)) or 1)
+
+
+def _check_finite(part: str, values: np.ndarray) -> None:
+    """As float32, in which a larger number is infinite."""
+    largest = np.finfo(np.float32).max
+    if values.dtype.kind == "f" and values.size and not (-largest <= values.min() and values.max() <= largest):
+        row, *place = np.argwhere(~(np.abs(values) <= largest))[0].tolist()
+        raise InputError(f"{part} example {row + 1} has a missing or infinite value at index {place}")
 
 
 class Source(ABC):
@@ -108,3 +122,16 @@ def locate(path: str, folder: Path) -> Path:
     if not place.exists():
         raise AbsentDataError(f"{place} does not exist; a path is taken from the data folder unless it starts with ./")
     return place
+
+
+def listed(names: Names) -> list[str]:
+    return [names] if isinstance(names, str) else names or []
+
+
+@contextmanager
+def blaming(*files: Path) -> Iterator[None]:
+    """Starts the message of a refusal with the files that were being read."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{' and '.join(map(str, files))}: {error}") from error
