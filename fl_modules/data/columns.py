@@ -84,7 +84,7 @@ def is_an_id(header: object, column: "Series", numbers: np.ndarray) -> bool:
 def _parsed(text: "Series") -> np.ndarray:
     import pandas as pd
 
-    return pd.to_numeric(text, errors="coerce").to_numpy(dtype=float)
+    return pd.to_numeric(text.str.replace("−", "-"), errors="coerce").to_numpy(dtype=float)
 
 
 def _spelled_alike(text: "Series") -> np.ndarray:

@@ -17,6 +17,8 @@ _LONGEST_CELL = 2**31 - 1  # in place of the csv module's 128 kB
 def read_rows(text: str, target: str) -> tuple[list[str], dict[int, list[str]]]:
     """The first row that has the column `target`, and the rows below it by the numbers that a spreadsheet shows."""
     csv.field_size_limit(_LONGEST_CELL)
+    if not text.strip():
+        raise InputError("it is empty")
     lines = io.StringIO(text).readlines()
     start, delimiter = _find_header(lines, target)
     numbered = islice(enumerate(_records(lines, delimiter), 1), start - 1, None)
@@ -48,7 +50,7 @@ def _find_header(lines: list[str], target: str) -> tuple[int, str]:
         if column_name(target) in (names := [column_name(name) for name in row]) and sum(map(bool, names)) > 1
     ]
     if not found:
-        first = next((line.strip() for line in lines if line.strip()), "")
+        first = next(line.strip() for line in lines if line.strip())
         raise InputError(f"it has no column {target!r}; set `target`. It starts with {first:.200}")
     return min(found, key=lambda place: place[0])
 

@@ -65,7 +65,7 @@ def test_a_file_as_people_save_it(tmp_path, text, options):
         (CLEAN.replace(",y,", ",x,"), "two columns named 'x'"),
         (CLEAN.encode("utf-16"), "save it as UTF-8"),
         ("site,x,label\n", "needs some rows"),
-        ("", "no column 'label'"),
+        ("", r"data\.csv: it is empty"),
         (CLEAN.replace("b,4.5", "B,4.5"), "row 6, column 'site' has 'B' beside 'b'"),
     ],
     ids=range(13),
@@ -73,6 +73,10 @@ def test_a_file_as_people_save_it(tmp_path, text, options):
 def test_a_bad_file_names_the_cause(tmp_path, text, message):
     with pytest.raises(InputError, match=message):
         load(tmp_path, text)
+
+
+def test_a_typeset_minus_sign(tmp_path):
+    assert_same(load(tmp_path, CLEAN.replace(",2.5", ",−2.5")), load(tmp_path, CLEAN.replace(",2.5", ",-2.5")))
 
 
 def test_parquet_equals_csv(tmp_path):
