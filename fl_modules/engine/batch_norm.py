@@ -9,6 +9,8 @@ from torch import Tensor, nn
 from torch.func import functional_call
 from torch.overrides import TorchFunctionMode
 
+from ..seeds import stream
+from ..transfers import upload
 from .layers import Parameters
 from .tracing import record
 
@@ -91,10 +93,9 @@ def logits_by_fixed_statistics(
     module: nn.Module, parameters: Parameters, typical: Tensor, batches: Iterable[Tensor]
 ) -> Tensor:
     """`[classes, N]`. The statistics are measured once, on the `typical` inputs, so batching changes nothing."""
-    count = min(len(typical), _MOST_MEASURED)
-    evenly_spaced = torch.arange(count, device=typical.device) * len(typical) // count
+    chosen = upload(stream(0, "statistics").permutation(len(typical))[:_MOST_MEASURED], typical.device)
     with _Measuring() as measuring:
-        functional_call(module, parameters, typical.index_select(0, evenly_spaced).contiguous())
+        functional_call(module, parameters, typical.index_select(0, chosen).contiguous())
     logits = []
     for batch in batches:
         with _Replaying(measuring.measured):

@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
+import standin
 from fl_modules.engine import Examples, Job, Recipe, make_network, train
 from fl_modules.engine.batches import whole_batches
 from fl_modules.engine.gradients import own_gradients, pair_gradients
@@ -25,10 +26,10 @@ MODULES = {
 }
 
 
-def problem(name="dense", path=None, count=200):
+def problem(name="dense", path=None, count=200, device="cpu"):
     torch.manual_seed(0)
     module = nn.Sequential(*MODULES[name]()).double()
-    data = Examples(torch.randn(count, 1, 3, 3, dtype=torch.float64), torch.randint(3, (count,)))
+    data = Examples(torch.randn(count, 1, 3, 3, dtype=torch.float64), torch.randint(3, (count,)), device)
     return module, data, make_network(module, data.inputs[:3], path=path)
 
 
@@ -87,6 +88,15 @@ def test_scores_do_not_depend_on_the_batch_size(monkeypatch, name, path):
     for size in (3, 1024, 5000):
         monkeypatch.setattr("fl_modules.engine.network._SCORED_ON_CPU", size)
         torch.testing.assert_close(network.score(weights, data.inputs[None], data.labels[None]), wanted)
+
+
+def test_a_gpu_scores_as_a_cpu_does():
+    def scores(device):
+        module, data, network = problem(path="loop", count=1100, device=device)
+        weights = flatten_weights(module)[None].to(device)
+        return [score.item() for score in network.score(weights, data.inputs[None], data.labels[None])]
+
+    assert standin.run(lambda: scores(standin.DEVICE)) == pytest.approx(scores("cpu"), rel=1e-12)
 
 
 def test_each_model_is_scored_by_the_statistics_of_its_typical_inputs():
