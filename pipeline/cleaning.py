@@ -29,8 +29,8 @@ def unused(project: Project) -> list[Path]:
     for name in project.params.studies:
         study = open_study(planner, name)
         for run in map(planner.draft, study.drafts):
-            for kind in ("cpu", "cuda"):  # it decides what `precision: auto` is
-                wanted.add(digest([run.with_numerics(numerics(kind)).values, run.basis["code"]]))
+            # GPUs give every meaning that `precision: auto` can have.
+            wanted |= {digest([own.values, run.basis["code"]]) for own in run.with_numerics(numerics("cuda"))}
             if study.is_adaptive:  # whose values are not known without replaying the search
                 tuned_code.add(run.basis["code"])
 

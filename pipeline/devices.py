@@ -10,6 +10,7 @@ import psutil
 import torch
 from loky import cpu_count
 
+from fl_modules.algorithms.workbench import computes_bf16
 from fl_modules.errors import InputError
 
 from .config import Params
@@ -25,6 +26,11 @@ def device_kind(params: Params) -> str:
             raise InputError("devices: with `executor: dask`, say whether the workers use cpu or cuda")
         return params.devices
     return worker_devices(params)[0].split(":")[0]
+
+
+def all_compute_bf16(params: Params) -> bool:
+    """There is no telling what cards a cluster has, or will have."""
+    return params.executor == "local" and all(map(computes_bf16, worker_devices(params)))
 
 
 def worker_devices(params: Params) -> list[str]:

@@ -15,6 +15,7 @@ from .packing import Queue, cost
 from .planning import Planned, Planner
 from .progress import replay
 from .project import Project
+from .pulled import take_in_pulled
 from .snapshots import BASIS, Reported, Snapshot, as_text, identity, value_sets
 from .store import Record
 from .training import task_for, train_on
@@ -25,6 +26,7 @@ _RUN_BYTES, _POINT_BYTES = 20_000, 270  # most of it is MLflow's rows and their 
 
 
 def forecast(project: Project, name: str) -> str:
+    take_in_pulled(project)
     study = open_study(Planner(project), name)
     fetch_to_train(study)  # the estimate trains a few rounds
     progress = replay(study)

@@ -9,7 +9,7 @@ from fl_modules.errors import InputError
 
 from . import stages
 from .contest import Contest, open_study
-from .loading import take_in
+from .loading import load_published
 from .naming import axes
 from .planning import Planner
 from .progress import Progress, replay
@@ -23,7 +23,7 @@ def report_stored(project: Project, names: Sequence[str]) -> None:
     with project.turn("reports"), TemporaryDirectory() as scratch:
         for name in names:
             project.study(name)
-            take_in(project, name, read_published(project.reports(name)).records)
+            load_published(project, name, read_published(project.reports(name)).records)
         planner = Planner(project)
         studies = [open_study(planner, name) for name in names]
         progresses = [_checked_progress(study) for study in studies]
@@ -66,6 +66,6 @@ def _write_records(study: Study, progress: Progress) -> None:
     earlier = read_published(reports)
     stored = (project.store.require(run.key) for run in progress.stored)
     records = stored if isinstance(study, Contest) else map(without_timings, stored)
-    write_published(reports, earlier.searches, [*earlier.records, *records])
+    write_published(reports, earlier.searches, [*earlier.records, *records], earlier.definition)
     varying = axes([run.row for run in (*progress.stored, *progress.missing)])
     stages.write_not_run(project, study.name, progress.missing, varying)

@@ -24,6 +24,7 @@ from . import worker
 from .code import library_symbols
 from .executors.task import SHARED_IN_A_STACK, Attempt, Failure, Supply, Task, caught
 from .forking import call_apart, can_fork
+from .naming import component_names
 from .resuming import PickledCheckpoints
 from .usage import Present
 from .watching import Watch, run_watched
@@ -63,7 +64,7 @@ def _train(task: Task, device: str, folder: Path) -> tuple[Any, Any, list[str]]:
     if not can_fork(device):
         _load_data(task, partial(_read_examples, folder, task, device))
     watch = Watch(_enter(task, folder), _texts(settings))
-    for reference in filter(plugins.is_reference, _names(settings)):
+    for reference in filter(plugins.is_reference, component_names(settings)):
         if not (where := reference.rpartition(":")[0]).endswith(".py"):
             watch.note_import(where)
 
@@ -142,7 +143,7 @@ def _warm_up(task: Task) -> None:
     (settings,) = task.settings
     shared = {name: settings[name] for name in SHARED_IN_A_STACK if name in settings}
     for setting, stand_in in _STAND_INS.items():
-        if any(map(plugins.is_reference, _names(shared.get(setting)))):
+        if any(map(plugins.is_reference, component_names(shared.get(setting)))):
             shared[setting] = stand_in
     known = ALGORITHMS[shared["algorithm"]].keys()
     config = parse_settings({name: value for name, value in (_WARM_UP | shared).items() if name in known})
@@ -166,22 +167,9 @@ def _import_for_later(modules: list[str], packages: list[str]) -> None:
         Present(Path.cwd(), []).state("imports", name)
 
 
-def _names(value: Any) -> Iterator[str]:
-    """Those of the components in a run's settings."""
-    if isinstance(value, dict) and isinstance(value.get("name"), str):
-        yield value["name"]
-    for part in _parts(value):
-        yield from _names(part)
-
-
 def _texts(value: Any) -> Iterator[str]:
     if isinstance(value, str):
         yield value
-    for part in _parts(value):
-        yield from _texts(part)
-
-
-def _parts(value: Any) -> list[Any]:
-    if isinstance(value, dict):
-        return list(value.values())
-    return value if isinstance(value, list) else []
+    elif isinstance(value, dict | list):
+        for part in value.values() if isinstance(value, dict) else value:
+            yield from _texts(part)

@@ -9,6 +9,7 @@ from pathlib import Path
 from fl_modules.files import write_atomically
 
 from .project import Project, say
+from .published import without_labels, without_timings
 from .store import DamagedRecordError, Record, digest
 
 
@@ -84,3 +85,33 @@ class Loaded:
                 say(f"{error}; `byzlab load` restores a published record.")
                 self._sound[key] = False
         return self._sound[key]
+
+
+def take_in(project: Project, study: str, records: list[Record]) -> None:
+    """Adds records that were made elsewhere to the store, and lets them stand for their runs on any device."""
+    if not records:
+        return
+    with project.turn("reports"):
+        loaded = Loaded(project)
+        loaded.add(study, records)
+        if (partition := project.reports(study) / "partition.csv").exists():
+            write_atomically(loaded.partition(study), partition.read_bytes())
+        new = [record for record in map(without_labels, records) if _is_new(project, record)]
+        for record in new:
+            project.store.put(record)
+    say(f"{study}: {len(new)} of {len(records)} published records added to the store")
+
+
+def _is_new(project: Project, record: Record) -> bool:
+    """A stored record stays, unless it is damaged or the same but for lacking the timings."""
+    try:
+        kept = project.store.get(record["key"])
+    except DamagedRecordError as error:
+        say(f"{error}; the published record replaces it.")
+        return True
+    return kept is None or (kept != record and kept == without_timings(record))
+
+
+def take_in_lacking(project: Project, study: str, records: Iterable[Record]) -> None:
+    """Those that are stored were likely made here, and must not stand in for runs on another device."""
+    take_in(project, study, [record for record in records if not project.store.file(record["key"]).exists()])

@@ -11,7 +11,7 @@ from fl_modules.files import write_atomically
 
 from .contest import open_study
 from .entries import Entry, run_entry, search_entries, summary_entry
-from .loaded import Loaded
+from .loaded import take_in
 from .naming import names
 from .planning import Planner
 from .project import Project, say
@@ -30,37 +30,16 @@ def load(project: Project, studies: Sequence[str]) -> None:
             raise unknown("reported study", study, reported)
     published = {study: read_published(project.reports(study)) for study in studies or reported}
     for study, own in published.items():
-        take_in(project, study, own.records)
+        load_published(project, study, own.records)
     with project.turn(), tolerating_outage(project):
         for study, own in published.items():
             _log(project, study, own)
 
 
-def take_in(project: Project, study: str, records: list[Record]) -> None:
-    """Adds published records to the store, and lets them stand for their runs on any device."""
-    if not records:
-        return
-    with project.turn("reports"):
-        loaded = Loaded(project)
-        loaded.add(study, records)
-        if (partition := project.reports(study) / "partition.csv").exists():
-            write_atomically(loaded.partition(study), partition.read_bytes())
-        new = [record for record in map(without_labels, records) if _is_new(project, record)]
-        for record in new:
-            project.store.put(record)
-    say(f"{study}: {len(new)} of {len(records)} published records added to the store")
-    if study in project.params.studies:
+def load_published(project: Project, study: str, records: list[Record]) -> None:
+    take_in(project, study, records)
+    if records and study in project.params.studies:
         _say_if_outdated(project, study, records)
-
-
-def _is_new(project: Project, record: Record) -> bool:
-    """A stored record stays, unless it is damaged or the same but for lacking the timings."""
-    try:
-        kept = project.store.get(record["key"])
-    except DamagedRecordError as error:
-        say(f"{error}; the published record replaces it.")
-        return True
-    return kept is None or (kept != record and kept == without_timings(record))
 
 
 def _say_if_outdated(project: Project, study: str, records: list[Record]) -> None:
@@ -73,6 +52,8 @@ def _say_if_outdated(project: Project, study: str, records: list[Record]) -> Non
         today = {None, *(run.basis.get(part) for run in runs)}
         if outdated := sum(record["basis"].get(part) not in today for record in records):
             say(f"{study}: {outdated} records were made with other {part} than the study now has, and do not count")
+            if part == "code":
+                say(f"`byzlab verify --adopt {study}` keeps those that today's code would make the same.")
 
 
 def _log(project: Project, study: str, published: Published) -> None:

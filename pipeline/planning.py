@@ -9,6 +9,7 @@ from itertools import compress
 from typing import Any
 
 from fl_modules import plugins
+from fl_modules.algorithms.workbench import resolve_precision
 from fl_modules.data import DATASETS, format_of
 from fl_modules.errors import InputError, unknown
 from fl_modules.plugins import is_reference
@@ -17,7 +18,7 @@ from fl_modules.settings import Learning, Settings, parse_settings
 
 from .code import Code, Symbol, library_symbols, own_symbol, symbol
 from .datasets import Datasets, dataset_id
-from .devices import device_kind, numerics
+from .devices import all_compute_bf16, device_kind, numerics
 from .grid import Point
 from .loaded import Loaded
 from .project import Project
@@ -37,13 +38,16 @@ class Planned:
     """The user's files, if it names any code of theirs."""
     has_data: bool = True
     """If not, its basis holds the digest that loaded runs had for the data, and it cannot be trained as it is."""
+    has_bf16: bool = False
+    """Whether its devices do, which decides what `precision: auto` is."""
 
     def with_basis(self, **parts: str) -> "Planned":
         return replace(self, basis={**self.basis, **parts})
 
-    def with_numerics(self, numerics: str) -> "Planned":
-        """The same run as another kind of device, or another torch, has it."""
-        return self.with_basis(numerics=numerics)
+    def with_numerics(self, numerics: str) -> list["Planned"]:
+        """The same run as another kind of device, or another torch, may have it."""
+        kinds = [False] if numerics.startswith("cpu") else [False, True]
+        return [replace(self.with_basis(numerics=numerics), has_bf16=has_bf16) for has_bf16 in kinds]
 
     def settle(self, used: str) -> None:
         """Only training shows what the user's code uses, so such a run gets its true key afterwards."""
@@ -54,8 +58,8 @@ class Planned:
     def values(self) -> dict[str, Any]:
         """Without labels, so that renaming a component retrains nothing."""
         values = {k: v.spec(labelled=False) if isinstance(v, Choice) else v for k, v in self.settings.values().items()}
-        if values.get("precision") == "auto" and self.basis["numerics"].startswith("cpu"):
-            values["precision"] = "fp32"
+        if isinstance(self.settings, Learning):
+            values["precision"] = resolve_precision(self.settings.precision, self.settings.model.name, self.has_bf16)
         return values
 
     @cached_property
@@ -111,6 +115,7 @@ class Planner:
         self._known: dict[str, Any] = {}
         with project.document.blame():
             self.numerics = numerics(device_kind(project.params))
+            self.has_bf16 = all_compute_bf16(project.params)
 
     def parse(self, point: Point) -> Settings:
         """Without asking whether the defense can be computed."""
@@ -132,10 +137,14 @@ class Planner:
         """With its settings and its code's digest, but no look at the data, and so no true key."""
         settings = self.settings(point)
         basis = {"code": self.code_digest(settings), "numerics": self.numerics}
-        if not names_users_code(settings):
-            return Planned(settings, basis, self._guaranteed(settings), None)
-        self.sources.add_loaded()
-        return Planned(settings, basis | {"used": UNKNOWN}, self._guaranteed(settings), self.sources)
+        if sources := self.sources if names_users_code(settings) else None:
+            sources.add_loaded()
+            basis["used"] = UNKNOWN
+        return Planned(settings, basis, self._guaranteed(settings), sources, has_bf16=self.has_bf16)
+
+    def as_here(self, run: Planned) -> Planned:
+        """A loaded run as this machine would train it, and so under another key."""
+        return replace(run.with_basis(numerics=self.numerics), has_bf16=self.has_bf16)
 
     def code_digest(self, settings: Settings) -> str:
         names = repr([settings.algorithm, *(choice.name for choice in components(settings))])
@@ -163,7 +172,8 @@ class Planner:
 
     def _loaded_or_local(self, run: Planned, study: str) -> Planned:
         """A loaded record stands for the run if their keys differ in nothing but the numerics."""
-        *others, local = map(self._with_used, (*map(run.with_numerics, self.loaded.numerics), run))
+        elsewhere = [own for numerics in self.loaded.numerics for own in run.with_numerics(numerics)]
+        *others, local = map(self._with_used, (*elsewhere, run))
         by_key = {own.key: own for own in (*others, local)}
         return by_key[self.loaded.choose(study, local.key, by_key)]
 

@@ -1,22 +1,27 @@
 """A folder with a `params.yaml`, and where everything goes in it."""
 
+import json
 import os
 import subprocess
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 from filelock import FileLock, Timeout
 
 from fl_modules.errors import InputError, unknown
 
 from .config import Document, Params
-from .store import Store
+from .store import Store, digest
 
+RUN_VARIABLE = "BYZLAB_REPRO"
+"""Through it, `byzlab repro` tells DVC's stages which studies stand in for those under `run`."""
+
+_LOCKS = {"runs": "lock", "reports": "reports.lock", "dvc": "dvc.lock"}
 _TEMPORARY_COPY = f"{os.sep}{Path('.dvc', 'tmp', 'exps')}{os.sep}"
 
 
@@ -33,6 +38,10 @@ class Project:
     """A folder to use in place of the real store and checkpoints."""
     scratch_results: Path | None = None
     """A folder to use in place of `results/`."""
+    given: Collection[str] = ()
+    """The studies that came from Python, and are not in `params.yaml`."""
+
+    FROM_PYTHON: ClassVar[str] = "from Python"
 
     @classmethod
     def open(cls, studies: Mapping[str, Any] | None = None, **overrides: Any) -> "Project":
@@ -40,6 +49,8 @@ class Project:
         root = Path.cwd()
         file = root / "params.yaml"
         document = Document.read(file) if studies is None or file.exists() else Document()
+        if RUN_VARIABLE in os.environ:
+            overrides["run"] = os.environ[RUN_VARIABLE].split()
         return cls.of(root, document, studies, **overrides)
 
     @classmethod
@@ -49,6 +60,7 @@ class Project:
         written = document.data() or {}
         if not isinstance(written, dict):
             raise InputError(f"{document.name} must be a mapping with the keys 'run' and 'studies'")
+        given = [name for name in studies or () if name not in written.get("studies", {})]
         if studies is not None:
             for name, settings in studies.items():
                 if written.get("studies", {}).get(name, settings) != settings:
@@ -56,12 +68,26 @@ class Project:
             written = {"run": [], **written, "studies": {**written.get("studies", {}), **studies}}
             document = Document(name="settings")
         with document.blame():
-            return cls(root, document, Params.parse({**written, **overrides}))
+            return cls(root, document, Params.parse({**written, **overrides}), given=given)
 
     def study(self, name: str) -> dict[str, Any]:
         if name not in self.params.studies:
             raise unknown("study", name, self.params.studies)
         return self.params.studies[name]
+
+    def definition(self, study: str) -> str:
+        """A digest of the study as it is written, with the studies and datasets that it names."""
+        if study in self.given:
+            return self.FROM_PYTHON
+        studies, datasets, named = self.params.studies, {}, {study: self.study(study)}
+        waiting = [study]
+        while waiting:
+            text = json.dumps(studies[waiting.pop()], default=str)
+            datasets |= {name: own for name, own in self.params.datasets.items() if json.dumps(name) in text}
+            sources = {name: own for name, own in studies.items() if f'"tuned": "{name}"' in text}
+            waiting += sources.keys() - named.keys()
+            named |= sources
+        return digest(json.loads(json.dumps([named, datasets], default=str)))
 
     @property
     def home(self) -> Path:
@@ -124,13 +150,13 @@ class Project:
         return done.stdout
 
     @contextmanager
-    def turn(self, work: Literal["runs", "reports"] = "runs") -> Iterator[None]:
+    def turn(self, work: Literal["runs", "reports", "dvc"] = "runs") -> Iterator[None]:
         """One process at a time trains and logs runs. Another waits, and then finds them stored.
 
         Writing reports is a turn of its own, which need not wait for hours of training.
         """
         self.private.mkdir(exist_ok=True)
-        lock = FileLock(self.private / ("lock" if work == "runs" else "reports.lock"), is_singleton=True)
+        lock = FileLock(self.private / _LOCKS[work], is_singleton=True)
         try:
             lock.acquire(blocking=False)
         except Timeout:

@@ -26,15 +26,19 @@ class Published:
     searches: list[Record]
     """The outcome of each of the study's own searches."""
     records: list[Record]
+    definition: str | None = None
+    """The digest of the study as it was written when its tables were made."""
 
 
-def write_published(reports: Path, searches: list[Record], records: Iterable[Record]) -> None:
+def write_published(
+    reports: Path, searches: list[Record], records: Iterable[Record], definition: str | None = None
+) -> None:
     """Of records with the same key, the first counts."""
     lines: dict[str, bytes] = {}
     for record in records:
         kept = {name: record[name] for name in ("format", "key", *_PARTS, "used", *_LABELS) if name in record}
         lines.setdefault(record["key"], as_lines([kept]))
-    header = as_lines([{"format": FORMAT, "records": len(lines), "searches": searches}])
+    header = as_lines([{"format": FORMAT, "records": len(lines), "searches": searches, "definition": definition}])
     blocks, file = [header, *_blocks(lines)], reports / RECORDS_FILE
     # Another version of liblzma may pack the same text into other bytes, which git would take for a change.
     with suppress(FileNotFoundError, lzma.LZMAError):
@@ -69,7 +73,7 @@ def read_published(reports: Path) -> Published:
         header, *records = map(json.loads, lzma.decompress(packed).splitlines())
         check_format(file, header["format"])
         _check_whole(header, records)
-        return Published(header["searches"], records)
+        return Published(header["searches"], records, header.get("definition"))
     except InputError:
         raise
     except (lzma.LZMAError, ValueError, KeyError, TypeError) as error:
@@ -87,7 +91,7 @@ def _check_whole(header: Record, records: list[Record]) -> None:
 
 
 def without_labels(record: Record) -> Record:
-    return {name: value for name, value in record.items() if name not in _LABELS}
+    return {name: value for name, value in record.items() if name not in (*_LABELS, "axes", "definition")}
 
 
 def without_timings(record: Record) -> Record:

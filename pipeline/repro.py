@@ -1,43 +1,31 @@
 """Runs `dvc repro` on studies that are not under `run`."""
 
-import subprocess
+import os
 from collections.abc import Sequence
-from pathlib import Path
+from typing import Any
+from unittest.mock import patch
 
-from ruamel.yaml.nodes import SequenceNode
-
-from fl_modules.files import write_atomically
-
-from .config import Document
-from .project import Project
+from .project import RUN_VARIABLE, Project
 
 
 def repro(project: Project, studies: Sequence[str]) -> int:
-    """DVC takes the list from `params.yaml` alone, so `run` is swapped for the length of the call."""
+    """DVC takes the list from `params.yaml` alone, and that file is the user's.
+
+    So DVC runs in this process, where it is handed another list as it reads the file, and its stages inherit that.
+    """
+    from dvc.cli import main
+    from dvc.parsing.context import Context
+
     for study in studies:
         project.study(study)
-    file = project.root / "params.yaml"
-    before = swap_run(file, f" [{', '.join(dict.fromkeys(studies))}]")
-    try:
-        with subprocess.Popen(["dvc", "repro"], cwd=project.root) as dvc:
-            try:
-                return dvc.wait()
-            finally:
-                dvc.terminate()
-    finally:
-        swap_run(file, before)
+    names, load = list(dict.fromkeys(studies)), Context.load_from
 
+    def load_with_names(*arguments: Any, **keywords: Any) -> Context:
+        context = load(*arguments, **keywords)
+        if "run" in context and "studies" in context:
+            context["run"] = names
+        return context
 
-def swap_run(file: Path, text: str) -> str:
-    """Changes nothing else, so edits made in the meantime are kept. Returns the text that was there."""
-    whole = file.read_bytes().decode()
-    body = whole.removeprefix("\ufeff")
-    key, value = Document(body).find("run")
-    assert key and isinstance(value, SequenceNode)
-    # A list written in lines ends where the next key starts, so take the end of its last item.
-    start, end = (
-        body.index(":", key.end_mark.index) + 1,
-        (value if value.flow_style else value.value[-1]).end_mark.index,
-    )
-    write_atomically(file, (whole.removesuffix(body) + body[:start] + text + body[end:]).encode())
-    return body[start:end]
+    environment = {RUN_VARIABLE: " ".join(names), "DVC_NO_ANALYTICS": "1"}
+    with project.turn("dvc"), patch.object(Context, "load_from", load_with_names), patch.dict(os.environ, environment):
+        return main(["repro"])

@@ -1,6 +1,7 @@
 """`byzlab init`: a git and DVC project of one's own, from the files that this repository itself runs on."""
 
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -8,7 +9,6 @@ from pathlib import Path
 from fl_modules.errors import InputError
 
 from .project import say
-from .repro import swap_run
 
 _TEMPLATES = Path(__file__).parent / "templates"
 _FILES = {
@@ -36,5 +36,6 @@ def init(folder: Path) -> None:
             raise OSError(f"`{' '.join(command)}` failed in {folder}")
     for template, name in _FILES.items():
         (folder / name).write_bytes((_TEMPLATES / template).read_bytes())
-    swap_run(folder / "params.yaml", " [quick]")
+    params = (folder / "params.yaml").read_text("utf-8")
+    (folder / "params.yaml").write_text(re.sub(r"(?m)^run: .*", "run: [quick]", params), "utf-8")
     say(f"Made a project in {folder}. In it, run `dvc repro`, and then `mlflow ui`.")

@@ -1,6 +1,7 @@
 """The stages of `dvc.yaml`. Each is a process of its own there, so each imports only what it needs."""
 
 import json
+import os
 from collections.abc import Sequence
 from functools import partial
 from itertools import chain
@@ -11,11 +12,13 @@ from fl_modules.errors import InputError
 from fl_modules.files import write_atomically
 from fl_modules.plugins import noting_path
 
-from .entries import folder_digest
 from .grid import is_adaptive
 from .naming import axes, standings_key, trials_key
+from .overview import write_overview
 from .project import Project, say
+from .pulled import take_in_pulled
 from .report.formats import fresh, write_or_remove
+from .snapshots import Snapshot, as_text
 from .store import read_lines, write_lines
 
 if TYPE_CHECKING:
@@ -38,16 +41,18 @@ def plan(project: Project) -> None:
     from .code import own_symbol
     from .contest import open_study
     from .fetching import fetch_to_train
+    from .fingerprints import fingerprint
     from .planning import Planner
 
+    take_in_pulled(project)
     planner, folder = Planner(project), project.root / "results" / "_plans"
     for name in project.params.run:
         study = open_study(planner, name)
-        fingerprint = study.fingerprint()
+        text = fingerprint(study)
         if planner.datasets.met_absent:
             fetch_to_train(study)
-            fingerprint = study.fingerprint()
-        write_atomically(folder / f"{name}.runs", fingerprint.encode())
+            text = fingerprint(study)
+        write_atomically(folder / f"{name}.runs", text.encode())
     for stage, modules in _CODE.items():
         digest = planner.code.digest(own_symbol(f"{__package__}.{module}") for module in modules)
         write_atomically(folder / f"{stage}.code", digest.encode())
@@ -101,6 +106,7 @@ def partition(project: Project, name: str) -> None:
 def train(project: Project, name: str, only: Sequence[str] = ()) -> None:
     """With `only`, it trains the runs that match, and exports all that are stored."""
     from .fetching import fetch_to_train
+    from .fingerprints import settle
     from .planning import chosen
     from .publishing import RunLogger
     from .study import labelled
@@ -117,6 +123,8 @@ def train(project: Project, name: str, only: Sequence[str] = ()) -> None:
             log = RunLogger(project, name)
             trainer.train(name, chosen(runs, only), lambda planned, record: log(record | labels[planned]))
         export(project, name, runs, whole=not only)
+        if "DVC_STAGE" in os.environ:
+            settle(study)
 
 
 def export(project: Project, name: str, runs: list["Planned"], whole: bool) -> None:
@@ -129,9 +137,20 @@ def export(project: Project, name: str, runs: list["Planned"], whole: bool) -> N
 
     missing = {} if whole else {run.key: run for run in runs if stored(project, run) is None}
     varying = axes([run.row for run in runs]) if missing else []
-    records = (project.store.require(key) | own for key, own in labelled(runs).items() if key not in missing)
-    write_lines(project.export(name), (record | {"axes": varying} if missing else record for record in records))
-    write_not_run(project, name, list(missing.values()), varying)
+    shared = {"definition": project.definition(name), **({"axes": varying} if missing else {})}
+    present = {key: own for key, own in labelled(runs).items() if key not in missing}
+    write_lines(project.export(name), (project.store.require(key) | own | shared for key, own in present.items()))
+    if not (missing and _would_shrink(project, name)):
+        write_not_run(project, name, list(missing.values()), varying)
+
+
+def _would_shrink(project: Project, name: str) -> bool:
+    """Whether the study's tables hold a run that its export lacks, under that key or with those settings."""
+    exported = [(record["key"], as_text(record["row"])) for record in read_lines(project.export(name))]
+    keys = {key for key, _ in exported}
+    others = [run.settings for run in Snapshot(project).runs(name) if run.outcome["key"] not in keys]
+    # Settings that were added since are not in the older rows.
+    return not all(any(settings.items() <= row.items() for _, row in exported) for settings in others)
 
 
 def write_not_run(project: Project, name: str, missing: list["Planned"], varying: list[str]) -> None:
@@ -141,25 +160,41 @@ def write_not_run(project: Project, name: str, missing: list["Planned"], varying
 
 
 def tables(project: Project, name: str) -> None:
-    from .published import read_published, without_timings, write_published
+    from .published import Published, read_published, without_timings, write_published
     from .report.study import write_study
 
     outcomes, reports = read_searches(project, name), project.reports(name)
     standings = outcomes.get(standings_key(name), [])
-    is_whole = "axes" not in next(read_lines(project.export(name)))  # see `export`
+    first = next(read_lines(project.export(name)))
+    is_whole = "axes" not in first  # see `export`
     with project.turn("reports"):
         # Until a study is whole, its records only grow.
-        earlier = [] if is_whole else read_published(reports).records
-        records = chain(read_lines(project.export(name)), outcomes.get(trials_key(name), []), earlier)
+        earlier = Published([], []) if is_whole else read_published(reports)
+        records = chain(read_lines(project.export(name)), outcomes.get(trials_key(name), []), earlier.records)
         # Timings would make every regeneration differ, but a leaderboard shows them.
-        write_published(reports, outcomes.get(name, []), records if standings else map(without_timings, records))
+        kept = records if standings else map(without_timings, records)
+        if _keeps_tables(project, name):
+            write_published(reports, earlier.searches, kept, earlier.definition)
+            say(
+                f"{name}: its tables hold runs that have not been made again, so they stay, and only its records grew. "
+                f"Run the whole study to replace them, or delete {reports.relative_to(project.root)} first."
+            )
+            return
+        write_published(reports, outcomes.get(name, []), kept, first.get("definition"))
         write_study(project.export(name), standings, reports)
         (reports / "curves.csv").unlink(missing_ok=True)  # the thinned curves of older reports
         if is_whole:  # DVC may have restored the export, with no `train` stage to remove this
             (reports / "not_run.csv").unlink(missing_ok=True)
 
 
+def _keeps_tables(project: Project, name: str) -> bool:
+    """Part of a study never replaces reports that hold more."""
+    return "axes" in next(read_lines(project.export(name))) and _would_shrink(project, name)
+
+
 def variance(project: Project, name: str) -> None:
+    if _keeps_tables(project, name):
+        return
     with project.turn("reports"), fresh(project.reports(name) / "variance") as folder:
         if standings_key(name) in read_searches(project, name):
             (folder / "README.md").write_text("A study with a suite has no variance analysis.\n")
@@ -179,20 +214,7 @@ def publish(project: Project, names: Sequence[str] | None = None) -> None:
 
 
 def report(project: Project) -> None:
-    """The ledgers and the page, from all reports that exist. A receipt spares the imports when nothing has changed."""
-    reports, receipt, package = project.root / "reports", project.private / "reported", Path(__file__).parent
-
-    def state() -> bytes:
-        return " ".join(map(folder_digest, (reports, package / "report", package / "claims"))).encode()
-
-    with project.turn("reports"):
-        if not receipt.exists() or receipt.read_bytes() != state():
-            from .claims import write_ledgers
-            from .report.page import write_page
-
-            write_ledgers(reports)
-            write_page(reports)
-            write_atomically(receipt, state())
+    write_overview(project)
 
 
 PER_STUDY = {stage.__name__: stage for stage in (tune, partition, train, tables, variance)}
@@ -202,10 +224,15 @@ FOR_ALL = {"plan": plan, "report": report, "publish": publish}
 def run(project: Project, names: Sequence[str], only: Sequence[str] = ()) -> None:
     """What `dvc repro` does, in one process."""
     from .fetching import fetch_to_train
+    from .loaded import take_in_lacking
+    from .published import read_published
 
+    take_in_pulled(project)
     for name in names:
         if only and is_adaptive(project.study(name)):
             raise InputError(f"--only cannot pick among the runs of {name}, which depend on a search or a suite")
+        if only:  # its tables will hold the published runs too
+            take_in_lacking(project, name, read_published(project.reports(name)).records)
         with noting_path():
             fetch_to_train(_open(project, name), only)
     with project.turn():

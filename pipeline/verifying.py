@@ -45,8 +45,7 @@ def verify(project: Project, studies: Sequence[str], sample: int) -> bool:
     with TemporaryDirectory() as scratch, Trainer(apart := replace(project, scratch=Path(scratch))) as trainer:
         for name in studies:
             chosen = _sample(open_study(planner, name), sample)
-            # A loaded run is retrained as this machine has it, and so under another key.
-            again = [run.with_numerics(planner.numerics) for _, run in chosen]
+            again = [planner.as_here(run) for _, run in chosen]
             trainer.train(name, again)
             for (title, kept), run in zip(chosen, again, strict=True):
                 verdicts.append(verdict(project.store.require(kept.key), apart.store.require(run.key)))

@@ -15,6 +15,7 @@ from itertools import islice
 from pathlib import Path
 from types import FrameType
 from typing import Any
+from zipimport import zipimporter
 
 from fl_modules import plugins
 
@@ -150,9 +151,10 @@ class Watch:
         """Such as a C extension, or a module in a zip file."""
         for name in set(self.new_modules()) - plugins.module_names:
             known = getattr(sys.modules[name], "__dict__", {})
-            file = getattr(known.get("__loader__"), "archive", known.get("__file__"))
-            if isinstance(file, str) and plugins.is_users(file):
-                self._note("files", file)
+            if isinstance(loader := known.get("__loader__"), zipimporter):
+                self._note("files", loader.archive)
+            elif plugins.is_users(str(known.get("__file__"))):
+                self._note("files", known["__file__"])
 
     def _note_named_files(self) -> None:
         """Native code, as in safetensors or h5py, opens files unseen. Beside it, all files that are named count."""

@@ -9,6 +9,7 @@ import time
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
+from unittest.mock import patch
 
 import pandas as pd
 import pytest
@@ -54,9 +55,10 @@ def train(top=None, **studies):
     """Writes the studies into the current folder and trains them. Returns the last one's records."""
     write_params(top=top, **studies)
     project = Project.open()
-    for name in studies:
-        stages.tune(project, name)
-        stages.train(project, name)
+    with patch("byzlab.publishing.RunLogger.__call__"):  # making an MLflow database takes longer than such a study
+        for name in studies:
+            stages.tune(project, name)
+            stages.train(project, name)
     return list(read_lines(project.export(name)))
 
 

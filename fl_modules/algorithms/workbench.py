@@ -26,11 +26,16 @@ def division(settings: Learning) -> Division:
     )
 
 
-def resolve_precision(precision: str, device: str) -> Precision:
+def resolve_precision(precision: str, model: str, has_bf16: bool) -> Precision:
+    """Logistic regression gains nothing from bf16, which would drown its distance from the optimum."""
     if precision == "auto":
-        fast = device != "cpu" and torch.cuda.is_bf16_supported(including_emulation=False)
-        return "bf16" if fast else "fp32"
+        return "bf16" if has_bf16 and model != "logistic" else "fp32"
     return "bf16" if precision == "bf16" else "fp32"
+
+
+def computes_bf16(device: str) -> bool:
+    """In hardware, which NVIDIA's cards do from sm_80."""
+    return device != "cpu" and (bool(torch.version.hip) or torch.cuda.get_device_capability(device)[0] >= 8)
 
 
 class Workbench:
@@ -40,7 +45,7 @@ class Workbench:
         self.model, self.data, self.device = settings.model, data, device
         self.classes = len(data.classes)
         self.train = Examples(data.inputs, data.labels, device)
-        precision = resolve_precision(settings.precision, device)
+        precision = resolve_precision(settings.precision, settings.model.name, computes_bf16(device))
         self.network = make_network(
             self.module(), self.train.inputs[:3], precision, None if settings.engine == "auto" else settings.engine
         )

@@ -10,7 +10,7 @@ from pydantic import PositiveFloat, PositiveInt
 
 from ..errors import InputError
 from ..registry import Choice, Registry
-from ..seeds import stream
+from ..seeds import derive, seeded_globals, stream
 from .source import Dataset
 
 PARTITIONS = Registry("partition", given=("pool",))
@@ -56,7 +56,8 @@ class Division:
             raise InputError(f"{asked} {self.clients} clients is more than the {len(rest)} training examples")
         share, extra = (self.samples, 0) if self.samples else divmod(len(rest), self.clients)
         sizes = [share + (client < extra) for client in range(self.clients)]
-        shares = self.partition.build(pool=Pool(data, rest, sizes, self.samples, stream(self.seed, "shares")))
+        with seeded_globals(derive(self.seed, "shares")):
+            shares = self.partition.build(pool=Pool(data, rest, sizes, self.samples, stream(self.seed, "shares")))
         clients = self._checked(shares, rest)
         return Split(clients, validation, self._for_server(rest, clients))
 

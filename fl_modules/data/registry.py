@@ -11,6 +11,7 @@ from PIL.Image import Image
 from ..errors import AbsentDataError, InputError
 from ..plugins import describe_error
 from ..registry import Factory, Registry, parameters_of, with_options
+from ..seeds import seeded_globals
 from .pixels import as_picture, stack_pictures
 from .source import Dataset, Source
 
@@ -40,12 +41,9 @@ class _TorchSource(Source):
             raise kind(f"the dataset could not be read:\n{describe_error(error)}") from error
 
     def _read(self, folder: Path) -> Dataset:
-        import torch
-
         asks = parameters_of(self.make)
         options = self.options | {name: folder for name in ("folder", "root") if name in asks}
-        with torch.random.fork_rng([]):  # random transforms are drawn once, the same way each time
-            torch.default_generator.manual_seed(0)
+        with seeded_globals(0):  # random transforms are drawn once, the same way each time
             made = [self.make(train=t, **options) for t in (True, False)] if "train" in asks else self.make(**options)
             is_pair = isinstance(made, tuple | list) and len(made) == 2
             parts = [_examples(dataset) for dataset in (made if is_pair else [made])]

@@ -5,6 +5,7 @@ from torch import nn
 
 from ..errors import InputError
 from ..registry import Choice
+from ..seeds import seeded_globals
 from . import convolutional, dense  # noqa: F401 (they register)
 from .registry import MODELS
 
@@ -12,8 +13,7 @@ __all__ = ["MODELS", "make_model"]
 
 
 def make_model(choice: Choice, shape: tuple[int, ...], classes: int, seed: int = 0) -> nn.Module:
-    with torch.random.fork_rng([]):
-        torch.default_generator.manual_seed(seed)
+    with seeded_globals(seed):
         module = choice.build(shape=shape, classes=classes, num_classes=classes)
         if not isinstance(module, nn.Module):
             raise InputError(f"{choice.name} gave {type(module).__name__}, which is not an nn.Module")

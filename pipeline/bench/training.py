@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from fl_modules.algorithms.federated import Federated
-from fl_modules.algorithms.workbench import Workbench, resolve_precision
+from fl_modules.algorithms.workbench import Workbench, computes_bf16, resolve_precision
 from fl_modules.data import Dataset
 from fl_modules.engine import Examples, Job, Recipe, make_network, train
 from fl_modules.engine.paths import Path, flatten_weights
@@ -73,7 +73,8 @@ def _train(
         rivals["pfl"] = 1, pfl_peer.client(module, inputs, data.labels[:size], recipe)
 
     def enter(name: str, clients: int, precision: str, path: Path | None = None) -> None:
-        network = make_network(module, data.inputs[:3], resolve_precision(precision, bench.device), path)
+        resolved = resolve_precision(precision, "cnn", computes_bf16(bench.device))
+        network = make_network(module, data.inputs[:3], resolved, path)
         jobs = [Job(weights, np.arange(size) + key % 10 * size, key, recipe) for key in range(clients)]
         rivals[f"{name}: {network.path}, {network.precision}, {clients} clients"] = (
             clients,

@@ -1,7 +1,7 @@
 """`reports/index.html`: every study's reports on one page, which needs no other file."""
 
 from base64 import b64encode
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -56,7 +56,8 @@ class Study:
         return cls(folder, len(runs), missing, size, {str(k): ", ".join(own.unique()) for k, own in made.items()})
 
 
-def write_page(reports: Path) -> None:
+def write_page(reports: Path, outdated: Mapping[str, str]) -> None:
+    """`outdated` gives, for each study whose report is out of date, the reason."""
     studies = [
         Study.read(file.parent) for file in sorted(reports.glob("*/runs.csv"), key=lambda file: file.parent.name)
     ]
@@ -75,6 +76,7 @@ def write_page(reports: Path) -> None:
         verdicts=VERDICTS,
         sections={title: sections[title] for title in _SECTIONS if sections[title]},
         studies=studies,
+        outdated=outdated,
     )
     write_atomically(reports / "index.html", page.encode())
 

@@ -7,7 +7,6 @@ from byzlab.contest import open_study
 from byzlab.grid import expand
 from byzlab.planning import Planner
 from byzlab.project import Project
-from byzlab.repro import swap_run
 from byzlab.study import Study
 from support import ROOT
 
@@ -135,15 +134,3 @@ def test_the_shipped_studies_are_valid_and_have_the_papers_sizes(monkeypatch):
     first = studies["ag"][0]
     training = (first.clients, first.participation, first.local_epochs, first.batch_size, first.lr, first.momentum)
     assert training == (100, 0.1, 5, 64, 0.1, 0.5)
-
-
-@pytest.mark.parametrize("run", ["run: [mine]  # ours\n", "run:\n  - mine\n# ours\n", "run: []\n"])
-@pytest.mark.parametrize("windows", [False, True])
-def test_repro_puts_the_run_list_back_byte_for_byte(folder, run, windows):
-    text = "# λ\n" + run + "studies: {mine: {}, other: {}}\n"
-    original = ("\ufeff" + text.replace("\n", "\r\n") if windows else text).encode()
-    (folder / "params.yaml").write_bytes(original)
-    before = swap_run(folder / "params.yaml", " [other]")
-    assert Project.open().params.run == ["other"]
-    swap_run(folder / "params.yaml", before)
-    assert (folder / "params.yaml").read_bytes() == original

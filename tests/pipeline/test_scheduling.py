@@ -70,10 +70,15 @@ def test_asking_for_an_unusable_card_is_an_error(monkeypatch, wanted):
         chosen(monkeypatch, [(12, 0)], wanted, targets=["sm_90"])
 
 
-@pytest.mark.parametrize(("supported", "precision"), [(True, "bf16"), (False, "fp32")])
-def test_a_card_without_bf16_trains_in_fp32(monkeypatch, supported, precision):
-    monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda including_emulation: supported)
-    assert resolve_precision("auto", "cuda:0") == precision
+@pytest.mark.parametrize(
+    ("cards", "model", "precision"),
+    [([(9, 0)], "mlp", "bf16"), ([(7, 5)], "mlp", "fp32"), ([(9, 0), (7, 5)], "mlp", "fp32"), ([(9, 0)], "logistic", "fp32")],
+)
+def test_the_key_holds_the_precision_that_is_used(folder, monkeypatch, cards, model, precision):
+    chosen(monkeypatch, cards, "auto")
+    write_params(mine={**TINY, "model": model, "precision": "auto"}, fixed={**TINY, "model": model, "precision": precision})
+    (auto,), (fixed,) = (planned_runs(Project.open(), name) for name in ("mine", "fixed"))
+    assert (auto.values["precision"], auto.key) == (precision, fixed.key)
 
 
 @pytest.mark.parametrize("limit", [7, 1000])

@@ -16,6 +16,7 @@ from byzlab import forking, isolation, training
 from byzlab.executors.task import perform
 from byzlab.project import Project
 from byzlab.stages import planned_runs
+from fl_modules import plugins
 from fl_modules.errors import TrainingError
 from support import TINY, train, write_params
 
@@ -122,12 +123,14 @@ def test_another_import_path_or_version_retrains(losses, tmp_path_factory, monke
     release = first / "mylab-1.dist-info" / "METADATA"
     write({"r.py": rule("K", "from mylab import K"), first / "mylab.py": ON, second / "mylab.py": OFF})
     write({release: metadata.format(1)})
+    plugins.forget()
     monkeypatch.syspath_prepend(first)
     assert loss() == losses[0]
     write({release: metadata.format(2)})
     assert not is_stored()
     write({release: metadata.format(1)})
     assert is_stored()
+    plugins.forget()
     monkeypatch.syspath_prepend(second)
     assert loss() == losses[1]
 
