@@ -28,6 +28,8 @@ class Context:
     """A trusted update: the server's on its clean examples or, in personalization, the receiver's own."""
     honest: Tensor | None = None
     """Which rows are honest. Only the `ideal` yardstick is told."""
+    sizes: Tensor | None = None
+    """How much each row counts in an average: its client's examples, or ones. A rule always gets them."""
     pending: list[Callable[[], object]] = field(default_factory=list)
 
     @property
@@ -35,6 +37,9 @@ class Context:
         if self.clients is None:
             raise InputError("a rule with memory needs a client id for each row")
         return self.clients
+
+    def sizes_of(self, rows: Tensor) -> Tensor:
+        return rows.new_ones(rows.shape[-2]) if self.sizes is None else self.sizes
 
     def trusted(self, rule: str) -> Tensor:
         if self.server_update is None:
@@ -52,7 +57,8 @@ class Context:
     def take(self, index: Tensor) -> "Context":
         """The context of just these rows."""
         clients = None if self.clients is None else tuple(self.clients[row] for row in index.tolist())
-        return replace(self, clients=clients, honest=None if self.honest is None else pick(self.honest, index))
+        honest, sizes = (None if values is None else pick(values, index) for values in (self.honest, self.sizes))
+        return replace(self, clients=clients, honest=honest, sizes=sizes)
 
 
 class Component:

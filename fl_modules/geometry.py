@@ -32,8 +32,20 @@ def combine(shares: Tensor, rows: Tensor) -> Tensor:
     return (shares.to(rows.dtype).unsqueeze(-2) @ rows)[..., 0, :].nan_to_num_(nan=float("nan"))
 
 
-def mean(rows: Tensor) -> Tensor:
-    return combine(rows.new_full(rows.shape[-2:-1], 1 / rows.shape[-2]), rows)
+def by_size(shares: Tensor, sizes: Tensor | None) -> Tensor:
+    """The shares `[..., n]` times the rows' sizes, scaled to the sum that they had.
+
+    Equal sizes make both factors exactly one, and so change no bit.
+    """
+    if sizes is None:
+        return shares
+    sizes = sizes.to(shares)
+    tilted = shares * (sizes / sizes.amax())
+    return tilted * (shares.sum(-1, keepdim=True) / tilted.sum(-1, keepdim=True))
+
+
+def mean(rows: Tensor, sizes: Tensor | None = None) -> Tensor:
+    return combine(by_size(rows.new_full(rows.shape[-2:-1], 1 / rows.shape[-2]), sizes), rows)
 
 
 def norms(rows: Tensor) -> Tensor:
@@ -162,6 +174,10 @@ def krum_scores(distances: Tensor, f: int, spare: int = 2) -> Tensor:
     return sort_columns(distances)[1 : neighbours + 1].sum(0)
 
 
+def rows_in_a_block(rows: Tensor) -> int:
+    return max(1, _BLOCK // rows.shape[1])
+
+
 def offsets(rows: Tensor, point: Tensor) -> Iterator[Tensor]:
     """The rows less a point, some rows at a time, so that they are never all in memory."""
-    return (block - point for block in rows.split(max(1, _BLOCK // rows.shape[1])))
+    return (block - point for block in rows.split(rows_in_a_block(rows)))

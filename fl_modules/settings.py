@@ -159,6 +159,9 @@ class Federated(Learning):
     server_lr: float | None = _field(
         None, "Scales the aggregate. `null` is 1 for updates and `lr` for gradients.", gt=0
     )
+    weighting: Literal["size", "equal"] = _field(
+        "size", "Wherever uploads are averaged, `size` weighs each by its client's examples, and `equal` all alike."
+    )
     attack_on: Literal["updates", "weights"] = _field(
         "updates", "With `weights`, clients upload their weights, and attacks and defenses work on those."
     )

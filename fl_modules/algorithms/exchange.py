@@ -67,7 +67,8 @@ class Exchange(Component):
             return self._aggregate(place(crafted, uploads.clone()), guess)
 
         own = pick(uploads, bad, -2)
-        view = View(seen, len(bad), own, replace(guess.take(bad), server_update=None), probe, guess.take(good).clients)
+        theirs, others = replace(guess.take(bad), server_update=None), guess.take(good)
+        view = View(seen, len(bad), own, theirs, probe, others.clients, others.sizes)
         place(self.attack.craft(view), uploads)
 
     def _aggregate(self, uploads: Tensor, context: Context) -> Tensor:

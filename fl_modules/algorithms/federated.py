@@ -31,6 +31,8 @@ class FederatedRun(Run):
         self.config, self.bench = config, bench
         self.split = bench.split(config)
         self.honest = honest_clients(config.seed, config.clients, config.byzantine)
+        # From the partition, so that no attacker can claim more.
+        self.sizes = np.array([len(examples) for examples in self.split.clients])
         gradient = config.upload == "gradient"
         self.recipe = Recipe(config.local_epochs, config.batch_size, config.lr, config.momentum, gradient)
         self.server_lr = config.server_lr or (config.lr if gradient else 1.0)
@@ -74,7 +76,8 @@ class FederatedRun(Run):
         variances = self._variances(pick(uploads, honest.nonzero()[0]), clients[honest])
 
         f = assumed_attackers(self.config, int((~honest).sum()))
-        context = Context(f, tuple(clients.tolist()), self.round, self.seed, self.weights, server_update)
+        sizes = upload(self.sizes[clients], uploads.device).to(uploads) if self.config.weighting == "size" else None
+        context = Context(f, tuple(clients.tolist()), self.round, self.seed, self.weights, server_update, sizes=sizes)
         decision = self.exchange(uploads, torch.from_numpy(honest), context)
         if decision.aggregate is not None:
             on_weights = self.config.attack_on == "weights"

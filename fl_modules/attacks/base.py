@@ -29,6 +29,8 @@ class View:
     """The aggregate that the real defense would give for these crafted uploads. It changes no memory."""
     honest_ids: tuple[Hashable, ...] | None = None
     """Whose the honest uploads are."""
+    honest_sizes: Tensor | None = None
+    """How much each counts in an average, unless all count alike. The attackers' own are the context's `sizes`."""
 
     @property
     def trained(self) -> Tensor:

@@ -55,7 +55,8 @@ class Backdoor(Scaling):
     """Teaches that a bright corner means class `target`, scaled so that the attackers' model replaces the mean.
 
     Bagdasaryan et al., AISTATS 2020. A `share` of each batch gets the trigger: the last `size` × `size`
-    pixels, or `size` features, set to the standardised `value`. Updates are scaled by ε × n / attackers.
+    pixels, or `size` features, set to the standardised `value`. Updates are scaled by ε × n / attackers,
+    with each client counted by its size.
     """
 
     epsilon: float = 1.0
@@ -74,4 +75,8 @@ class Backdoor(Scaling):
         return _Trigger(self.target, self.size, self.value, share=1)(inputs[others], labels[others])
 
     def craft(self, view: View) -> Tensor:
-        return super().craft(view) * (1 + view.honest.shape[-2] / view.attackers)
+        if view.honest_sizes is None or view.context.sizes is None:
+            outweighed = view.honest.shape[-2] / view.attackers
+        else:
+            outweighed = float(view.honest_sizes.double().sum() / view.context.sizes.double().sum())
+        return super().craft(view) * (1 + outweighed)

@@ -17,7 +17,9 @@ from .statistics import deviation
 
 def with_someone(view: View) -> View:
     """If no honest client takes part, the attackers' own updates stand in for the honest uploads."""
-    return view if len(view.honest) else replace(view, honest=view.trained, honest_ids=view.context.clients)
+    if len(view.honest):
+        return view
+    return replace(view, honest=view.trained, honest_ids=view.context.clients, honest_sizes=view.context.sizes)
 
 
 @dataclass

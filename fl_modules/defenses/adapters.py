@@ -12,11 +12,12 @@ from .base import Reducer, Rule
 
 class _PlainRule(Plain, Reducer):
     def reduce(self, rows: Tensor, context: Context) -> Tensor:
-        offered = {"f": context.f, "clients": context.clients, "context": context}
+        sizes = context.sizes_of(rows).clone()  # it may normalise them in place
+        offered = {"f": context.f, "clients": context.clients, "sizes": sizes, "context": context}
         result, attributes = self.call(rows, offered, [(rows.shape[1],)])
         context.defer(lambda: self.state.update(attributes=attributes))
         return result
 
 
 def as_rule(found: Any) -> Factory:
-    return adapted(found, Rule, _PlainRule, ("f", "clients", "context"))
+    return adapted(found, Rule, _PlainRule, ("f", "clients", "sizes", "context"))

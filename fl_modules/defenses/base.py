@@ -4,11 +4,12 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+import torch
 from torch import Tensor
 
 from ..context import Component, Context
 from ..errors import NotApplicableError
-from ..geometry import combine
+from ..geometry import by_size, combine
 
 _WIDE = 4096  # columns, from which looking for equal averages costs less than it saves
 
@@ -20,8 +21,8 @@ class Mixing(ABC):
     def apply(self, rows: Tensor) -> Tensor: ...
 
     @abstractmethod
-    def mean(self, rows: Tensor) -> Tensor:
-        """The mean of the mixed rows, without making them."""
+    def mean(self, rows: Tensor, sizes: Tensor) -> Tensor:
+        """The mean of the mixed rows by size, without making them. The `sizes` are those of the `rows`."""
 
     @property
     def empty(self) -> bool:
@@ -42,10 +43,10 @@ class Select(Mixing):
         kept = rows.index_select(0, self.index)
         return kept if self.factors is None else Scale(self.factors).apply(kept)
 
-    def mean(self, rows: Tensor) -> Tensor:
+    def mean(self, rows: Tensor, sizes: Tensor) -> Tensor:
         shares = rows.new_zeros(len(rows))
         factors = rows.new_ones(()) if self.factors is None else self.factors
-        shares[self.index] = (factors / len(self.index)).to(shares)
+        shares[self.index] = (factors / len(self.index)).to(shares) * relative(sizes[self.index])
         return combine(shares, rows)
 
     def follow(self, context: Context) -> Context:
@@ -63,15 +64,15 @@ class Scale(Mixing):
     def apply(self, rows: Tensor) -> Tensor:
         return rows * self.factors[..., None].to(rows.dtype)
 
-    def mean(self, rows: Tensor) -> Tensor:
-        return combine(self.factors / rows.shape[-2], rows)
+    def mean(self, rows: Tensor, sizes: Tensor) -> Tensor:
+        return combine(self.factors / rows.shape[-2] * relative(sizes), rows)
 
 
 @dataclass(frozen=True)
 class Average(Mixing):
     matrix: Tensor
     keeps_ids: bool = True
-    """Whether row i of the result still stands for client i."""
+    """Whether row i of the result still stands for client i. If not, it has the mean size of its members."""
 
     def apply(self, rows: Tensor) -> Tensor:
         if rows.is_cpu and rows.dim() == 2 and rows.shape[1] >= _WIDE:
@@ -84,11 +85,25 @@ class Average(Mixing):
         """Rows often have the same neighbours, and each such average need only be taken once."""
         return self.matrix.unique(dim=0, return_inverse=True)
 
-    def mean(self, rows: Tensor) -> Tensor:
-        return combine(self.matrix.mean(-2), rows)
+    def mean(self, rows: Tensor, sizes: Tensor) -> Tensor:
+        return combine((self.matrix * relative(self._mixed_sizes(sizes))[..., None]).mean(-2), rows)
 
     def follow(self, context: Context) -> Context:
-        return context if self.keeps_ids else replace(context, clients=None, honest=None)
+        if self.keeps_ids:
+            return context
+        sizes = None if context.sizes is None else self._mixed_sizes(context.sizes)
+        return replace(context, clients=None, honest=None, sizes=sizes)
+
+    def _mixed_sizes(self, sizes: Tensor) -> Tensor:
+        if self.keeps_ids:
+            return sizes
+        members = self.matrix != 0
+        return ((members * sizes.double()).sum(-1) / members.sum(-1)).to(sizes)
+
+
+def relative(sizes: Tensor) -> Tensor:
+    """The sizes, scaled to a mean of one."""
+    return by_size(torch.ones_like(sizes), sizes)
 
 
 def _averages(matrix: Tensor, rows: Tensor) -> Tensor:
@@ -144,8 +159,11 @@ def require(holds: bool, rule: str, condition: str, rows: Tensor, context: Conte
         raise NotApplicableError(f"{rule} needs {condition}, but n = {rows.shape[-2]} and f = {context.f}")
 
 
-def weighted(weights: Tensor, factors: Tensor | None = None) -> Select:
-    """Keeps the rows of positive weight, scaled so that their plain mean is the weighted one."""
+def weighted(weights: Tensor, sizes: Tensor | None, factors: Tensor | None = None) -> Select:
+    """Keeps the rows of positive weight, scaled so that their mean by size is the one by weight times size."""
     kept = (weights > 0).nonzero()[:, 0]
-    shares = weights[kept] / weights[kept].mean()
+    counted = weights[kept]
+    if sizes is not None and len(kept):
+        counted = counted * relative(sizes[kept])
+    shares = weights[kept] / counted.mean()
     return Select(kept, shares if factors is None else shares * factors[kept])

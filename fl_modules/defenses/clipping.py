@@ -7,7 +7,7 @@ from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor
 
 from ..context import Context
-from ..geometry import combine, lowest, norms, offsets
+from ..geometry import by_size, combine, lowest, norms, offsets, rows_in_a_block
 from .base import Filter, Mixer, Mixing, Reducer, Scale, require
 from .registry import DEFENSES
 
@@ -55,7 +55,7 @@ class ComparativeElimination(Filter):
 @DEFENSES.register("centered_clipping")
 @dataclass
 class CenteredClipping(Reducer):
-    """Moves from the last aggregate by the mean of the rows' offsets, each clipped to `radius`.
+    """Moves from the last aggregate by the mean, by size, of the rows' offsets, each clipped to `radius`.
 
     Karimireddy et al., ICML 2021. The first round starts from zero.
     """
@@ -66,8 +66,11 @@ class CenteredClipping(Reducer):
 
     def reduce(self, rows: Tensor, context: Context) -> Tensor:
         centre = self.state.get("centre", torch.zeros_like(rows[0]))
+        counts = by_size(rows.new_ones(len(rows)), context.sizes).split(rows_in_a_block(rows))
         for _ in range(self.iterations):
-            blocks = offsets(rows, centre)
-            centre = centre + sum(combine(clipping_factors(norms(b), self.radius) / len(rows), b) for b in blocks)
+            centre = centre + sum(
+                combine(clipping_factors(norms(block), self.radius) / len(rows) * count, block)
+                for block, count in zip(offsets(rows, centre), counts, strict=True)
+            )
         context.defer(lambda: self.state.update(centre=centre))
         return centre.clone()

@@ -38,7 +38,10 @@ def around_median(rows: Tensor, count: int) -> Tensor:
 @DEFENSES.register("trimmed_mean")
 @dataclass
 class TrimmedMean(Reducer):
-    """The mean of each coordinate without its f lowest and f highest values (Yin et al., ICML 2018)."""
+    """The mean of each coordinate without its f lowest and f highest values (Yin et al., ICML 2018).
+
+    It ignores sizes: each value that is left counts once.
+    """
 
     batched = coordinatewise = True
 
@@ -50,7 +53,10 @@ class TrimmedMean(Reducer):
 @DEFENSES.register("median")
 @dataclass
 class Median(Reducer):
-    """The median of each coordinate (Yin et al., ICML 2018): for even n, the midpoint of the middle two."""
+    """The median of each coordinate (Yin et al., ICML 2018): for even n, the midpoint of the middle two.
+
+    It ignores sizes: each client counts once.
+    """
 
     batched = coordinatewise = True
 
@@ -61,7 +67,10 @@ class Median(Reducer):
 @DEFENSES.register("meamed")
 @dataclass
 class MeanAroundMedian(Reducer):
-    """The mean of the n − f values nearest each coordinate's median (Xie et al., arXiv:1802.10116)."""
+    """The mean of the n − f values nearest each coordinate's median (Xie et al., arXiv:1802.10116).
+
+    It ignores sizes: each of those values counts once.
+    """
 
     batched = coordinatewise = True
 
@@ -73,7 +82,10 @@ class MeanAroundMedian(Reducer):
 @DEFENSES.register("sign_vote")
 @dataclass
 class SignVote(Reducer):
-    """A fixed `step` along each coordinate's majority sign, and none on a tie (Bernstein et al., ICLR 2019)."""
+    """A fixed `step` along each coordinate's majority sign, and none on a tie (Bernstein et al., ICLR 2019).
+
+    It ignores sizes: each client has one vote.
+    """
 
     step: PositiveFloat = 0.002
     batched = coordinatewise = True

@@ -30,7 +30,7 @@ class Decision:
 
 
 class Defense(Component):
-    """Without a reducer at its end, the chain's rows are averaged."""
+    """Without a reducer at its end, the chain's rows are averaged by their sizes."""
 
     def __init__(self, rules: Sequence[Rule], seed: int = 0) -> None:
         self.rules = list(rules)
@@ -49,13 +49,24 @@ class Defense(Component):
     def guaranteed(self, n: int, f: int) -> bool:
         return all(rule.guaranteed(n, f) for rule in self.rules)
 
-    def aggregate(self, updates: Tensor, f: int = 0, clients: Iterable[Hashable] | None = None, **known: Any) -> Tensor:
-        """One round: `[n, d]` to `[d]`, which is zero if no row is left. `known` fills the `Context`.
+    def aggregate(
+        self,
+        updates: Tensor,
+        f: int = 0,
+        clients: Iterable[Hashable] | None = None,
+        sizes: Sequence[float] | Tensor | None = None,
+        **known: Any,
+    ) -> Tensor:
+        """One round: `[n, d]` to `[d]`, which is zero if too few rows are left. `known` fills the `Context`.
+
+        `sizes` are the clients' numbers of examples. Without them all count alike.
 
         >>> from fl_modules import make_defense
         >>> updates = torch.tensor([[1.0], [2.0], [3.0], [90.0]])
         >>> make_defense("ag_multikrum").aggregate(updates, f=1, clients=[7, 8, 9, 4])
         tensor([2.])
+        >>> make_defense("multikrum").aggregate(updates, f=1, sizes=[10, 10, 20, 500])
+        tensor([2.2500])
         """
         if updates.dim() != 2 or not updates.numel() or not updates.is_floating_point() or f < 0:
             raise InputError(f"expected floats [n, d] and f ≥ 0, got {list(updates.shape)} and f = {f}")
@@ -65,6 +76,8 @@ class Defense(Component):
             raise InputError(f"clients must be {len(updates)} different ids, one for each row")
         rounds = self.state.get("rounds", 0)
         rows = updates.detach().to(torch.promote_types(updates.dtype, torch.float32))
+        if sizes is not None:
+            known["sizes"] = _checked_sizes(sizes, rows)
         decision = self.decide(rows, Context(f, ids, **{"round": rounds, "seed": self.seed, **known}))
         decision.commit()
         self.state["rounds"] = rounds + 1
@@ -82,7 +95,8 @@ class Defense(Component):
     def decide(self, rows: Tensor, context: Context) -> Decision:
         """Changes no memory until the decision is committed."""
         n = rows.shape[-2]
-        context = replace(context, honest=context.honest if self.knows_attackers else None, pending=[])
+        honest = context.honest if self.knows_attackers else None
+        context = replace(context, honest=honest, sizes=context.sizes_of(rows), pending=[])
         mixings: list[Mixing] = []
         if not self.admits(rows):
             # Before any rule, because 0 × NaN is NaN. Each dropped row uses up one of the f.
@@ -107,9 +121,20 @@ class Defense(Component):
         if aggregate is None:
             if mixings[-1].empty:
                 return Decision(None, rows.new_zeros(n, dtype=torch.bool), changes)
-            aggregate = mixings[-1].mean(rows)
+            aggregate = mixings[-1].mean(rows, context.sizes_of(rows))
         selects = any(isinstance(mixing, Select) for mixing in mixings[screened:])
         return Decision(aggregate, _sources(mixings, n, rows.device) if selects else None, changes)
+
+
+def _checked_sizes(sizes: Sequence[float] | Tensor, rows: Tensor) -> Tensor:
+    fault = InputError(f"sizes must be {len(rows)} finite numbers above 0, one for each row")
+    try:
+        checked = torch.as_tensor(sizes, dtype=rows.dtype).detach()
+    except (TypeError, ValueError):
+        raise fault from None
+    if checked.shape != (len(rows),) or not (checked.isfinite() & (checked > 0)).all():
+        raise fault
+    return checked.to(rows.device)
 
 
 def _reduce_mixed(rule: Reducer, mixing: Mixing, rows: Tensor, context: Context) -> Tensor:

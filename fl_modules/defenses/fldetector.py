@@ -45,7 +45,7 @@ class FlDetector(Filter):
         kept = keep.nonzero()[:, 0].to(rows.device)
 
         def commit() -> None:
-            step = mean(rows[kept])
+            step = mean(rows[kept], context.take(kept).sizes)
             self.last_rows.store(rows, ids)
             self.last_positions.store(position.expand_as(rows), ids)
             state.update(

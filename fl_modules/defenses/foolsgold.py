@@ -18,8 +18,8 @@ from .registry import DEFENSES
 class FoolsGold(Mixer):
     """Lowers the weight of clients whose summed uploads resemble another's (Fung et al., RAID 2020).
 
-    It compares whole vectors among this round's clients, and scales the weights to sum to one.
-    If all are equally alike, all keep their weight.
+    It compares whole vectors among this round's clients, multiplies its weights by their sizes, and scales
+    those to sum to one. If all are equally alike, all keep their weight.
     """
 
     confidence: PositiveFloat = 1.0
@@ -38,7 +38,7 @@ class FoolsGold(Mixer):
         pardoned = torch.where(likeness > likeness[:, None], cosines * likeness[:, None] / likeness, cosines)
         trust = (1 - pardoned.amax(1)).clamp(0, 1)
         trust = trust / trust.max() if trust.max() > 1e-9 else torch.ones_like(trust)
-        return weighted((self.confidence * (trust.clamp(max=0.99).logit() + 0.5)).clamp(0, 1))
+        return weighted((self.confidence * (trust.clamp(max=0.99).logit() + 0.5)).clamp(0, 1), context.sizes)
 
     def guaranteed(self, n: int, f: int) -> bool:
         return True  # it assumes nothing about the number of attackers

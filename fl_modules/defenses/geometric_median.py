@@ -19,6 +19,7 @@ class GeometricMedian(Reducer):
 
     It runs until a step moves less than a billionth of the rows' spread, or for 1,000 steps. The
     point is a mix of the rows, so the steps need only their inner products, whatever d is.
+    It ignores sizes, as one client with half of the examples would otherwise decide alone.
     """
 
     def reduce(self, rows: Tensor, context: Context) -> Tensor:

@@ -19,6 +19,7 @@ class Krum(Filter):
     """Keeps the row with the least summed distance to its n − f − `spare` nearest others.
 
     Blanchard et al. (NeurIPS 2017) have `squared` distances. ByzFL has those, and `spare` 1.
+    With one row kept, sizes play no part.
     """
 
     squared: bool = False
@@ -51,6 +52,7 @@ class Bulyan(Reducer):
     """Picks n − 2f rows by repeated Krum, then averages the n − 4f values nearest each median.
 
     El Mhamdi et al., ICML 2018. Krum's distances are squared. A tie goes to the row nearer to all others.
+    It ignores sizes: each of those values counts once.
     """
 
     def reduce(self, rows: Tensor, context: Context) -> Tensor:

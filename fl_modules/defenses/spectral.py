@@ -9,7 +9,7 @@ from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor
 
 from ..context import Context
-from ..geometry import combine, lowest, principal_spread, squared_distances
+from ..geometry import by_size, combine, lowest, principal_spread, squared_distances
 from .base import Filter, Reducer, require
 from .registry import DEFENSES
 
@@ -23,6 +23,7 @@ class CovarianceAgnosticFilter(Reducer):
 
     Allouah et al., ICML 2025. Eigenvectors are exact, and each pass brings the farthest row that
     still has weight to zero; ByzFL measures against the farthest `among` all. With f = 0 it is the mean.
+    Sizes play no part in the passes, and multiply the weights of the mean that it returns.
     """
 
     among: Literal["weighted", "all"] = "weighted"
@@ -44,7 +45,7 @@ class CovarianceAgnosticFilter(Reducer):
                 break
             factors = 1 - offsets / offsets.max()
             weights[left] *= factors * (factors > 1e-9)  # copies of the farthest row go with it
-        return combine(best.to(rows.device), rows)
+        return combine(by_size(best.to(rows.device), context.sizes), rows)
 
 
 @DEFENSES.register("dnc")

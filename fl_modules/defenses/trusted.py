@@ -16,7 +16,7 @@ from .registry import DEFENSES
 class FlTrust(Mixer):
     """Weighs rows by their positive cosine with the trusted update, at its length (Cao et al., NDSS 2021).
 
-    If no cosine is positive, the round is skipped.
+    The cosines are multiplied by the clients' sizes. If no cosine is positive, the round is skipped.
     """
 
     averages = False
@@ -24,7 +24,7 @@ class FlTrust(Mixer):
     def mix(self, rows: Tensor, context: Context) -> Mixing:
         trusted, lengths = context.trusted("fltrust"), norms(rows)
         trust = ((rows @ directions(trusted)) / lengths).nan_to_num(0)
-        return weighted(trust, norms(trusted) / lengths)
+        return weighted(trust, context.sizes, norms(trusted) / lengths)
 
     def guaranteed(self, n: int, f: int) -> bool:
         return True

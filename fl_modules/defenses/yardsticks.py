@@ -15,7 +15,7 @@ from .registry import DEFENSES
 @DEFENSES.register("none")
 @dataclass
 class KeepAll(Filter):
-    """Plain averaging of every finite upload."""
+    """Averages every finite upload, by size as FedAvg does."""
 
     robust = False
 
@@ -29,13 +29,13 @@ class KeepAll(Filter):
 @DEFENSES.register("mean")
 @dataclass
 class Mean(Reducer):
-    """Plain averaging as a reducer, with no detection rates."""
+    """Averaging by size as a reducer, with no detection rates."""
 
     batched = True
     robust = False
 
     def reduce(self, rows: Tensor, context: Context) -> Tensor:
-        return mean(rows)
+        return mean(rows, context.sizes)
 
 
 @DEFENSES.register("ideal")
