@@ -86,7 +86,7 @@ studies:
       - {}
       - sampling: stratified
       - f: actual
-      - attack_on: weights
+      - {attack_on: weights, defense: [none, multikrum, {name: ag_multikrum, remembers: weights}]}
       - upload: gradient
       - model: cnn_large
 

@@ -30,6 +30,8 @@ class Context:
     """Which rows are honest. Only the `ideal` yardstick is told."""
     sizes: Tensor | None = None
     """How much each row counts in an average: its client's examples, or ones. A rule always gets them."""
+    server_lr: float = 1.0
+    """The model's weights move by this times the aggregate."""
     pending: list[Callable[[], object]] = field(default_factory=list)
 
     @property
@@ -45,6 +47,18 @@ class Context:
         if self.server_update is None:
             raise InputError(f"{rule} needs clean data on the server: set server_samples, or pass server_update")
         return self.server_update
+
+    def as_weights(self, updates: Tensor) -> Tensor:
+        """Where each update would take the model."""
+        return self._model() - self.server_lr * updates
+
+    def as_updates(self, weights: Tensor) -> Tensor:
+        return (self._model() - weights) / self.server_lr
+
+    def _model(self) -> Tensor:
+        if self.weights is None:
+            raise InputError("working on weights needs a model: use an algorithm that has one, or pass `weights`")
+        return self.weights
 
     def defer(self, change: Callable[[], object]) -> None:
         """Queues a change of memory. It happens only if the decision is committed, so probing is free."""

@@ -163,7 +163,7 @@ class Federated(Learning):
         "size", "Wherever uploads are averaged, `size` weighs each by its client's examples, and `equal` all alike."
     )
     attack_on: Literal["updates", "weights"] = _field(
-        "updates", "With `weights`, clients upload their weights, and attacks and defenses work on those."
+        "updates", "With `weights`, attacks see and craft the clients' weights. Defenses always get updates."
     )
     client_momentum: float = _field(0.0, "Clients upload an exponential average of their updates.", ge=0, lt=1)
     server_samples: int = _field(0, "Clean examples that the server holds, for rules that need them.", ge=0)

@@ -24,6 +24,8 @@ class Exchange(Component):
     attack: Attack
     defense: Defense
     f_varies: bool = False
+    on_weights: bool = False
+    """The attack sees and crafts weights. The defense gets updates all the same."""
     seconds: list[float] = field(default_factory=list)
     """What each of the defense's decisions took in this process."""
 
@@ -59,16 +61,23 @@ class Exchange(Component):
         # Attackers know the rule and its memory, but not the server's random draws.
         guess = replace(context, seed=derive(context.seed, "attack"))
 
+        own = pick(uploads, bad, -2)
+
+        def shown(updates: Tensor) -> Tensor:
+            return context.as_weights(updates) if self.on_weights else updates
+
         def place(crafted: Tensor, rows: Tensor) -> Tensor:
+            if self.on_weights:  # what the attack leaves as it was is spared the rounding of the way back
+                crafted = torch.where(crafted == shown(own), own, context.as_updates(crafted))
             rows[..., upload(bad, rows.device), :] = crafted if crafted.dim() == rows.dim() else crafted.unsqueeze(-2)
             return rows
 
         def probe(crafted: Tensor) -> Tensor:
-            return self._aggregate(place(crafted, uploads.clone()), guess)
+            return shown(self._aggregate(place(crafted, uploads.clone()), guess))
 
-        own = pick(uploads, bad, -2)
         theirs, others = replace(guess.take(bad), server_update=None), guess.take(good)
-        view = View(seen, len(bad), own, theirs, probe, others.clients, others.sizes)
+        model = context.weights if self.on_weights else None
+        view = View(shown(seen), len(bad), shown(own), theirs, probe, others.clients, others.sizes, model)
         place(self.attack.craft(view), uploads)
 
     def _aggregate(self, uploads: Tensor, context: Context) -> Tensor:
@@ -87,7 +96,12 @@ class Exchange(Component):
 
 
 def make_exchange(settings: Settings) -> Exchange:
-    return Exchange(make_attack(settings.attack), make_defense(settings.defense), f_varies=settings.f == "actual")
+    return Exchange(
+        make_attack(settings.attack),
+        make_defense(settings.defense),
+        f_varies=settings.f == "actual",
+        on_weights=getattr(settings, "attack_on", None) == "weights",
+    )
 
 
 def assumed_attackers(config: Settings, present: int | None = None) -> int:

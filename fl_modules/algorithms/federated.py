@@ -68,28 +68,23 @@ class FederatedRun(Run):
             updates = self._with_momentum(updates, trained)
         server_update = None
         if trained[-1:] == [_SERVER]:
-            trained, updates, server_update = trained[:-1], updates[:-1], self._as_uploaded(updates[-1])
+            trained, updates, server_update = trained[:-1], updates[:-1], updates[-1]
         uploads = updates.new_zeros(len(clients), updates.shape[1])
         uploads.index_copy_(0, upload(clients.searchsorted(trained), uploads.device), updates)
-        uploads = self._as_uploaded(uploads)
         honest = self.honest[clients]
         variances = self._variances(pick(uploads, honest.nonzero()[0]), clients[honest])
 
         f = assumed_attackers(self.config, int((~honest).sum()))
         sizes = upload(self.sizes[clients], uploads.device).to(uploads) if self.config.weighting == "size" else None
-        context = Context(f, tuple(clients.tolist()), self.round, self.seed, self.weights, server_update, sizes=sizes)
+        ids = tuple(clients.tolist())
+        context = Context(
+            f, ids, self.round, self.seed, self.weights, server_update, sizes=sizes, server_lr=self.server_lr
+        )
         decision = self.exchange(uploads, torch.from_numpy(honest), context)
         if decision.aggregate is not None:
-            on_weights = self.config.attack_on == "weights"
-            self.state["weights"] = decision.aggregate if on_weights else self._step(decision.aggregate)
+            self.state["weights"] = context.as_weights(decision.aggregate)
         known = download({"kept": decision.kept, **variances})
         return {**_detection(known.pop("kept"), clients, honest), "skipped": int(decision.aggregate is None), **known}
-
-    def _step(self, update: Tensor) -> Tensor:
-        return self.weights - self.server_lr * update
-
-    def _as_uploaded(self, updates: Tensor) -> Tensor:
-        return self._step(updates) if self.config.attack_on == "weights" else updates
 
     def _with_momentum(self, updates: Tensor, clients: list[int]) -> Tensor:
         finite = finite_rows(updates)

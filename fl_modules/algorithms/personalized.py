@@ -131,7 +131,7 @@ class PersonalizedRun(Run):
         aggregates = []
         for row, client in enumerate(self.ids[receivers].tolist()):
             seed = derive(self.seed, "receiver", client)
-            seen = replace(context, weights=weights[row], server_update=own[row], seed=seed)
+            seen = replace(context, weights=weights[row], server_update=own[row], seed=seed, server_lr=self.config.lr)
             aggregates.append(exchanges[row](gradients[row], self.honest, seen).or_zero(own[row]))
         return torch.stack(aggregates)
 

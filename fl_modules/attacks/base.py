@@ -31,12 +31,25 @@ class View:
     """Whose the honest uploads are."""
     honest_sizes: Tensor | None = None
     """How much each counts in an average, unless all count alike. The attackers' own are the context's `sizes`."""
+    model: Tensor | None = None
+    """The global model, if the uploads are weights. Otherwise they are updates."""
 
     @property
     def trained(self) -> Tensor:
         if self.own is None:
             raise InputError("this attack needs `own`, the attackers' own updates")
         return self.own
+
+    def change_in(self, uploads: Tensor) -> Tensor:
+        """How far they lie from the upload that changes nothing."""
+        return uploads if self.model is None else uploads - self.model
+
+    def upload_of(self, change: Tensor) -> Tensor:
+        return change if self.model is None else self.model + change
+
+    def stretched(self, uploads: Tensor, factor: float) -> Tensor:
+        """Uploads that change the model `factor` times as much as these."""
+        return uploads if factor == 1 else self.upload_of(factor * self.change_in(uploads))
 
     def draw(self, purpose: str, sample: Callable[..., Tensor] = torch.randn) -> Tensor:
         """Random values `[attackers, d]`, the same on every device."""

@@ -91,7 +91,7 @@ class Opportunist(_PartTime):
     def craft(self, view: View) -> Tensor:
         if view.attackers >= self.share * (view.attackers + view.honest.shape[-2]):
             return self.attack.craft(with_someone(view))
-        return self.stretch * view.trained
+        return view.stretched(view.trained, self.stretch)
 
 
 @ATTACKS.register("lone")

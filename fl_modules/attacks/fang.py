@@ -18,7 +18,7 @@ _SMALLEST = 1e-5
 @ATTACKS.register("fang_krum")
 @dataclass
 class FangKrum(Attack):
-    """Steps against the sign of the honest mean, halving the step until Krum would pick it.
+    """Steps from the global model against the sign of the honest mean's change, halving the step until Krum would pick it.
 
     Fang et al., USENIX Security 2020. It starts from their bound, gives up at 1e-5, and assumes
     Krum with squared distances and the true f. ε scales the step that it finds.
@@ -27,7 +27,7 @@ class FangKrum(Attack):
     epsilon: float = 1.0
 
     def craft(self, view: View) -> Tensor:
-        honest, f = view.honest, view.attackers
+        honest, f = view.change_in(view.honest), view.attackers
         h, against = len(honest), -mean(honest).sign()
         distances, lengths = squared_distances(honest), norms(honest)
         nearest = krum_scores(distances.sqrt(), 0).min() / max(1, h - f - 1)
@@ -39,13 +39,13 @@ class FangKrum(Attack):
             if krum_scores(everyone, f).argmin() >= h:
                 break
             step /= 2
-        return self.epsilon * step * against
+        return view.upload_of(self.epsilon * step * against)
 
 
 @ATTACKS.register("fang_trimmed_mean")
 @dataclass
 class FangTrimmedMean(Attack):
-    """Draws each coordinate just beyond the honest extreme that lies against the honest mean.
+    """Draws each coordinate just beyond the honest extreme that lies against the honest mean's change to the model.
 
     Fang et al., USENIX Security 2020. Values lie within a factor of 1 + ε of that extreme: their b is 2.
     """
@@ -53,7 +53,7 @@ class FangTrimmedMean(Attack):
     epsilon: NonNegativeFloat = 1.0
 
     def craft(self, view: View) -> Tensor:
-        rising, factor = mean(view.honest) > 0, 1 + self.epsilon
+        rising, factor = mean(view.change_in(view.honest)) > 0, 1 + self.epsilon
         edge = torch.where(rising, view.honest.amin(0), view.honest.amax(0))
         beyond = torch.where(rising == (edge > 0), edge / factor, edge * factor)
         return torch.lerp(edge, beyond, view.draw("fang", torch.rand))

@@ -27,7 +27,10 @@ class Behave(Attack):
 @ATTACKS.register("sign_flip")
 @dataclass
 class SignFlip(Behave):
-    """Each attacker uploads −ε times its own update (Li et al., AAAI 2019). ByzFL's sign flipping is `fe`."""
+    """Each attacker uploads −ε times its own update (Li et al., AAAI 2019). ByzFL's sign flipping is `fe`.
+
+    With `attack_on: weights` it flips its weights.
+    """
 
     epsilon: float = 1.0
     sees_honest = False
@@ -44,4 +47,4 @@ class Scaling(Behave):
     epsilon: float = 10.0
 
     def craft(self, view: View) -> Tensor:
-        return self.epsilon * view.trained
+        return view.stretched(view.trained, self.epsilon)

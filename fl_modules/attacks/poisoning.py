@@ -75,8 +75,9 @@ class Backdoor(Scaling):
         return _Trigger(self.target, self.size, self.value, share=1)(inputs[others], labels[others])
 
     def craft(self, view: View) -> Tensor:
+        outweighed: float | Tensor
         if view.honest_sizes is None or view.context.sizes is None:
             outweighed = view.honest.shape[-2] / view.attackers
         else:
-            outweighed = float(view.honest_sizes.double().sum() / view.context.sizes.double().sum())
-        return super().craft(view) * (1 + outweighed)
+            outweighed = view.honest_sizes.double().sum() / view.context.sizes.double().sum()
+        return view.upload_of(view.change_in(super().craft(view)) * (1 + outweighed))

@@ -103,12 +103,12 @@ class Search(Wrapper):
     def craft(self, view: View) -> Tensor:
         if view.probe is None:
             raise InputError("search needs `probe`, which gives the defense's aggregate for crafted uploads")
-        probe, centre = view.probe, mean(with_someone(view).honest)
+        probe, centre = view.probe, mean(view.change_in(with_someone(view).honest))
 
         def harm(epsilon: float) -> float:
             trial: Any = deepcopy(self.attack)  # so that trying advances no memory
             trial.epsilon = epsilon
-            aggregate = probe(trial.craft(view))
+            aggregate = view.change_in(probe(trial.craft(view)))
             return float(
                 norms(aggregate - centre) if self.harm == "distance" else -aggregate.double() @ centre.double()
             )

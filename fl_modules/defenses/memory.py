@@ -1,7 +1,7 @@
 """Average of Gradients."""
 
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import Field
 from torch import Tensor
@@ -18,11 +18,13 @@ class AverageOfGradients(Mixer):
     """Lets any mixer decide from each client's mean upload, and applies that to this round's uploads.
 
     Chen et al., FL-AAAI-22. The mean is over the rounds that the client attended, rejected ones
-    included (eq. 11). A `decay` makes it an exponential average.
+    included (eq. 11). A `decay` makes it an exponential average. With `remembers: weights` it is over the
+    weights that the uploads led to, and the mixer sees the step from the global model to that mean.
     """
 
     defense: Mixer
     decay: Annotated[float, Field(ge=0, lt=1)] | None = None
+    remembers: Literal["updates", "weights"] = "updates"
 
     def __post_init__(self) -> None:
         self.means = RunningMeans(self.decay)
@@ -30,9 +32,10 @@ class AverageOfGradients(Mixer):
             setattr(self, trait, getattr(self.defense, trait))
 
     def mix(self, rows: Tensor, context: Context) -> Mixing:
-        means = self.means.including(rows, context.ids)
+        of_weights = self.remembers == "weights"
+        means = self.means.including(context.as_weights(rows) if of_weights else rows, context.ids)
         context.defer(lambda: self.means.store(means, context.ids))
-        return self.defense.mix(means, context)
+        return self.defense.mix(context.as_updates(means) if of_weights else means, context)
 
     def guaranteed(self, n: int, f: int) -> bool:
         return self.defense.guaranteed(n, f)

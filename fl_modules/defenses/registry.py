@@ -23,7 +23,7 @@ class DefenseRegistry(Registry):
             if "chain" in written:
                 written = {"name": "chain", **written}
             elif self._remembers(name):
-                own = {key: written[key] for key in ("decay", "label") if key in written}
+                own = {key: written[key] for key in ("decay", "remembers", "label") if key in written}
                 inner = {key: value for key, value in written.items() if key not in own}
                 written = {"name": "ag", "defense": {**inner, "name": name[3:]}, **own}
         return super().resolve(written)

@@ -112,7 +112,7 @@ def memory_gains(results: Results) -> list[Cell]:
     for cell, group in groups(results.runs, without(results.axes, "defense")):
         by_defense = {own["defense"]: runs for own, runs in groups(group, ["defense"])}
         for name, runs in by_defense.items():
-            base = re.sub(r"\(decay=[^()]*\)", "", name.replace("ag_", "", 1))
+            base = re.sub(r"\((decay|remembers)=[^()]*\)", "", name.replace("ag_", "", 1))
             if name.startswith("ag_") and base in by_defense:
                 difference = paired_difference(runs, by_defense[base], results.metric)
                 own, other = shared(runs, following), shared(by_defense[base], following)
