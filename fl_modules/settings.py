@@ -61,7 +61,7 @@ class Settings(BaseModel):
     clients: int = _field(20, "All clients, attackers included.", ge=1, le=MOST_CLIENTS)
     f: Annotated[int | str, PlainValidator(_assumed)] = _field(
         "expected",
-        "The attackers that the defense allows for: `expected` a round, the `actual` count, or a number.",
+        "The attackers that the defense allows for: `expected` a round, rounded up; the `actual` count; or a number.",
     )
     validation: float = _field(
         0.0,

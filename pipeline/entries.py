@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from .naming import describe, show
+from .naming import ROUND_SHARES, describe, show
 from .store import Record
 
 IDENTITY, CURRENT, KIND = "byzlab.key", "byzlab.current", "byzlab.kind"
@@ -48,7 +48,8 @@ def run_entry(record: Record) -> Entry:
     tags |= {name: str(value) for name, value in provenance.items()}
     tags |= {"mlflow.source.git.commit": commit} if commit else {}
     metrics = [(name, step, v) for name, values in series.items() for step, v in enumerate(values, 1) if _is_number(v)]
-    for name, value in summary.items():
+    shares = {name: record[name] for name in ROUND_SHARES if name in record}
+    for name, value in (summary | shares).items():
         if _is_number(value) and (name not in series or name in _OVER_THE_RUN):
             metrics.append((f"{name}_overall" if name in series else name, record["row"].get("rounds", 0), value))
     params = {_allowed(name): show(value)[:6000] for name, value in record["row"].items()}

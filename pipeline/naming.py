@@ -8,6 +8,8 @@ _FIRST = ("algorithm", "dataset", "attack", "byzantine", "defense")
 _BARE = ("algorithm", "dataset", "defense", "attack", "model", "partition")
 PAIRINGS = ("defense", "f", "client_momentum", "server_samples")
 """On a leaderboard, the settings that belong to an entrant and not to the condition that all of them meet."""
+ROUND_SHARES = ("rounds_over_f", "rounds_uncovered")
+"""What a study says of a run's rounds beside `guaranteed`. Older published records lack them."""
 
 
 def without_pairings(row: Row) -> dict[str, Any]:

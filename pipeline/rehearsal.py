@@ -1,19 +1,28 @@
 """Tries a defense on made-up uploads, to learn before any training whether it can run, and what it must be told."""
 
 from dataclasses import dataclass, field
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
 
 from fl_modules.algorithms.exchange import assumed_attackers
+from fl_modules.context import Context
 from fl_modules.data.participation import in_a_round
 from fl_modules.defenses import make_defense
 from fl_modules.errors import InputError, NotApplicableError
 from fl_modules.plugins import is_reference
-from fl_modules.settings import Settings
+from fl_modules.settings import Learning, Settings
+
+from .guarantees import attacker_range
 
 _MOST_CLIENTS = 200  # in a round; beyond it a rehearsal would take as long as a round
+_MOST_IN_A_CHAIN = 2000  # worth a longer wait, as a chain that never works would skip its rounds instead of failing
 _ROUNDS = 12
+_PROBE_N, _PROBE_F = 11, 2  # at which every rule can be computed
+
+Knowledge = Literal["f", "clean data", "sizes"]
+_NEEDS: tuple[Knowledge, ...] = ("f", "clean data")  # every server knows the sizes
 
 
 @dataclass(frozen=True)
@@ -23,11 +32,14 @@ class Rehearsal:
     f: int
     served: bool
     """Whether there is a trusted update."""
+    fewest_attackers: int
+    has_model: bool
 
     @classmethod
     def of(cls, settings: Settings) -> "Rehearsal":
         served = settings.algorithm == "personalized" or bool(getattr(settings, "server_samples", 0))
-        return cls(settings, in_a_round(settings.clients, settings), assumed_attackers(settings), served)
+        n, (fewest, _) = in_a_round(settings.clients, settings), attacker_range(settings)
+        return cls(settings, n, assumed_attackers(settings), served, fewest, isinstance(settings, Learning))
 
     @property
     def is_users(self) -> bool:
@@ -49,34 +61,70 @@ class Rehearsal:
         return defense.guaranteed(self.n, self.f)
 
     def obstacle(self) -> str | None:
-        outcome = self._play(self.n, self.f, self.served, rounds=1) if self.n <= _MOST_CLIENTS else None
-        return str(outcome) if isinstance(outcome, NotApplicableError if self.is_users else InputError) else None
+        """Why no round can be computed, if that is so."""
+        is_chain = self.settings.defense.name == "chain" and not self.is_users
+        if self.n > (_MOST_IN_A_CHAIN if is_chain else _MOST_CLIENTS):
+            return None
+        rows = _history(self.n, rounds=1)[0]
+        found = self._obstacle_with(rows)
+        if found and not self.is_users:
+            # How many rows a filter leaves may vary by round, and it leaves the most when all are alike.
+            return self._obstacle_with(rows[:1].repeat(len(rows), 1))
+        return found
+
+    def _obstacle_with(self, rows: Tensor) -> str | None:
+        known = self._known(rows, self.served) | {"honest": torch.arange(self.n) >= self.fewest_attackers}
+        context = Context(self.f, tuple(range(self.n)), **known)
+        try:
+            decision = make_defense(self.settings.defense).decide(rows[:-1], context)
+        except Exception as error:
+            if isinstance(error, NotApplicableError if self.is_users else InputError):
+                return str(error)
+            if not self.is_users:
+                raise
+            return None
+        return None if self.is_users else decision.obstacle
 
     def needs(self) -> str:
         """The knowledge without which its result changes."""
         if make_defense(self.settings.defense).knows_attackers:
             return "who attacks"
-        n = 11  # enough for every rule at f = 2
-        if not isinstance(usual := self._play(n, 2, served=True), Tensor):
+        if self._play() is None:
             return "unknown"
+        return " and ".join(knowledge for knowledge in _NEEDS if self.uses(knowledge))
 
-        def matters(f: int, served: bool) -> bool:
-            other = self._play(n, f, served)
-            return not (isinstance(other, Tensor) and other.equal(usual))
+    def uses(self, knowledge: Knowledge) -> bool:
+        """Whether its result changes with that. When there is no telling, it is taken to."""
+        usual = self._play()
+        changes: dict[Knowledge, list[dict[str, Any]]] = {
+            "f": [{"f": 0}, {"f": 5}, {"f": 10**6}],
+            "clean data": [{"served": False}],
+            "sizes": [{"sizes": torch.arange(1, _PROBE_N + 1)}],
+        }
+        others = (self._play(**change) for change in changes[knowledge])
+        return usual is None or any(other is None or not other.equal(usual) for other in others)
 
-        needed = {"f": matters(0, served=True) or matters(5, served=True), "clean data": matters(2, served=False)}
-        return " and ".join(name for name in needed if needed[name])
-
-    def _play(self, n: int, f: int, served: bool, rounds: int = _ROUNDS) -> Tensor | Exception:
-        history = torch.randn(rounds, n + 1, 8, generator=torch.Generator().manual_seed(0))
-        history[:, 0] *= 3
-        defense, honest = make_defense(self.settings.defense), torch.ones(n, dtype=torch.bool)
-        known = [
-            {"weights": rows[n], "server_update": rows[n] if served else None, "honest": honest} for rows in history
-        ]
+    def _play(self, f: int = _PROBE_F, served: bool = True, sizes: Tensor | None = None) -> Tensor | None:
+        """The aggregates of some rounds, or None if the defense fails."""
+        defense, ids = make_defense(self.settings.defense), range(_PROBE_N)
         try:
-            return torch.stack([defense.aggregate(history[t, :n], f, range(n), **known[t]) for t in range(rounds)])
+            rounds = _history(_PROBE_N, _ROUNDS)
+            return torch.stack([defense.aggregate(r[:-1], f, ids, sizes, **self._known(r, served)) for r in rounds])
         except Exception as error:
             if not (self.is_users or isinstance(error, InputError)):
                 raise
-            return error
+            return None
+
+    def _known(self, rows: Tensor, served: bool) -> dict[str, Any]:
+        return {
+            "weights": rows[-1] if self.has_model else None,
+            "server_update": rows[-1] if served else None,
+            "honest": torch.ones(len(rows) - 1, dtype=torch.bool),
+        }
+
+
+def _history(n: int, rounds: int) -> Tensor:
+    """For each round, n uploads and then a row that stands for the model and for the trusted update."""
+    history = torch.randn(rounds, n + 1, 8, generator=torch.Generator().manual_seed(0))
+    history[:, 0] *= 3
+    return history

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from fl_modules.errors import InputError, unknown
 
 from .grid import Point, expand, is_adaptive
+from .guarantees import coverage
 from .naming import axes, describe, names
 from .planning import Planned, Planner, distinct
 from .searches import Search, fill_references, is_whole, search_of, with_values
@@ -147,6 +148,6 @@ def _cell(point: Point) -> str:
 def labelled(runs: list[Planned]) -> dict[str, Record]:
     """By key, what this study adds to a stored record to show it."""
     return {
-        run.key: {"name": name, "row": run.row, "guaranteed": run.guaranteed}
+        run.key: {"name": name, "row": run.row, **coverage(run.settings, run.guaranteed)}
         for run, name in zip(runs, names([run.row for run in runs]), strict=True)
     }

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ..attacks import Attack, View, make_attack
 from ..context import Component, Context
-from ..data.participation import in_a_round
+from ..data.participation import expected_attackers, in_a_round
 from ..defenses import Decision, Defense, make_defense
 from ..errors import NotApplicableError
 from ..geometry import all_finite, finite_rows
@@ -105,9 +105,9 @@ def make_exchange(settings: Settings) -> Exchange:
 
 
 def assumed_attackers(config: Settings, present: int | None = None) -> int:
-    """The f that the defense gets. Without a round's count, `actual` is taken to be as expected."""
+    """The f that the defense gets. Without a round's count, `actual` is taken to be that of a typical round."""
     if isinstance(config.f, int):
         return config.f
-    if config.f == "actual" and present is not None:
-        return present
-    return in_a_round(config.byzantine, config)
+    if config.f == "expected":
+        return expected_attackers(config.byzantine, config)
+    return in_a_round(config.byzantine, config) if present is None else present

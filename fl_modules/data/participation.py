@@ -1,20 +1,25 @@
 """Who attacks, and who takes part in a round."""
 
-from decimal import ROUND_HALF_UP, Decimal
+from decimal import ROUND_CEILING, ROUND_HALF_UP, Decimal
 
 import numpy as np
 
 from ..seeds import stream
 
 
-def share_of(count: int, share: float) -> int:
-    """Rounded half up, in decimal: in binary, 0.35 × 10 falls just short of 3.5."""
-    return int((Decimal(str(share)) * count).to_integral_value(ROUND_HALF_UP))
+def share_of(count: int, share: float, rounding: str = ROUND_HALF_UP) -> int:
+    """Rounded in decimal: in binary, 0.35 × 10 falls just short of 3.5."""
+    return int((Decimal(str(share)) * count).to_integral_value(rounding))
 
 
 def in_a_round(count: int, settings: object) -> int:
     """How many of `count` clients to expect in a round. Only federated settings leave some out."""
     return share_of(count, getattr(settings, "participation", 1))
+
+
+def expected_attackers(byzantine: int, settings: object) -> int:
+    """Rounded up, so that a defense allows for an attacker as soon as there is one."""
+    return share_of(byzantine, getattr(settings, "participation", 1), ROUND_CEILING)
 
 
 def honest_clients(seed: int, clients: int, byzantine: int) -> np.ndarray:

@@ -28,6 +28,9 @@ class Mixing(ABC):
     def empty(self) -> bool:
         return False
 
+    def drops_some(self, rows: Tensor) -> bool:
+        return False
+
     def follow(self, context: Context) -> Context:
         """The context of the mixed rows."""
         return context
@@ -55,6 +58,9 @@ class Select(Mixing):
     @property
     def empty(self) -> bool:
         return not len(self.index)
+
+    def drops_some(self, rows: Tensor) -> bool:
+        return len(self.index) < len(rows)
 
 
 @dataclass(frozen=True)
@@ -128,6 +134,9 @@ class Rule(Component):
 
 
 class Mixer(Rule, ABC):
+    fixed_count = False
+    """How many rows it keeps follows from n and f, whatever the rows hold."""
+
     @abstractmethod
     def mix(self, rows: Tensor, context: Context) -> Mixing: ...
 

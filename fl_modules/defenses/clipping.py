@@ -47,6 +47,8 @@ class AdaptiveClipping(Mixer):
 class ComparativeElimination(Filter):
     """Drops the f longest rows (Gupta and Vaidya, PODC 2020), and averages the rest instead of summing them."""
 
+    fixed_count = True
+
     def select(self, rows: Tensor, context: Context) -> Tensor:
         require(context.f < len(rows), "cge", "f < n", rows, context)
         return lowest(norms(rows), len(rows) - context.f)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ..context import Component, Context
-from ..errors import InputError
+from ..errors import InputError, NotApplicableError
 from ..geometry import all_finite, by_columns, finite_rows
 from .base import Mixer, Mixing, Reducer, Rule, Select
 
@@ -16,10 +16,12 @@ from .base import Mixer, Mixing, Reducer, Rule, Select
 @dataclass(frozen=True)
 class Decision:
     aggregate: Tensor | None
-    """None when no row is left, and the round is skipped."""
+    """None when too few rows are left, and the round is skipped."""
     kept: Tensor | None
     """Which uploads have a part in the aggregate. None for rules that select nobody."""
     changes: Sequence[Callable[[], object]] = ()
+    obstacle: str | None = None
+    """Why a rule could not be computed on the rows that an earlier one left."""
 
     def or_zero(self, like: Tensor) -> Tensor:
         return torch.zeros_like(like) if self.aggregate is None else self.aggregate
@@ -102,20 +104,24 @@ class Defense(Component):
             # Before any rule, because 0 × NaN is NaN. Each dropped row uses up one of the f.
             mixings.append(screen := Select(finite_rows(self._screened(rows))))
             context = replace(context, f=max(0, context.f - (n - len(screen.index))))
-        screened, aggregate = len(mixings), None
+        screened, aggregate, count_varies = len(mixings), None, False
         for rule in self.rules:
             if mixings:
                 if mixings[-1].empty:
                     break
                 context = mixings[-1].follow(context)
-                if isinstance(rule, Reducer) and rule.coordinatewise:
-                    aggregate = _reduce_mixed(rule, mixings[-1], rows, context)
-                    break
-                rows = mixings[-1].apply(rows)
-            if isinstance(rule, Reducer):
-                aggregate = rule.reduce(rows, context)
-            elif isinstance(rule, Mixer):
-                mixings.append(rule.mix(rows, context))
+            try:
+                if isinstance(rule, Reducer):
+                    aggregate = _reduce_mixed(rule, mixings[-1] if mixings else None, rows, context)
+                elif isinstance(rule, Mixer):
+                    rows = mixings[-1].apply(rows) if mixings else rows
+                    mixings.append(mixing := rule.mix(rows, context))
+                    count_varies |= not rule.fixed_count and mixing.drops_some(rows)
+            except NotApplicableError as error:
+                if not count_varies:
+                    raise
+                context.pending.clear()
+                return Decision(None, rows.new_zeros(n, dtype=torch.bool), obstacle=str(error))
         changes = tuple(context.pending)
         context.pending.clear()  # a change may refer to its context, and that cycle would keep the rows in memory
         if aggregate is None:
@@ -137,8 +143,12 @@ def _checked_sizes(sizes: Sequence[float] | Tensor, rows: Tensor) -> Tensor:
     return checked.to(rows.device)
 
 
-def _reduce_mixed(rule: Reducer, mixing: Mixing, rows: Tensor, context: Context) -> Tensor:
-    """Some columns at a time, so that the mixed rows never leave the cache."""
+def _reduce_mixed(rule: Reducer, mixing: Mixing | None, rows: Tensor, context: Context) -> Tensor:
+    if mixing is None:
+        return rule.reduce(rows, context)
+    if not rule.coordinatewise:
+        return rule.reduce(mixing.apply(rows), context)
+    # Some columns at a time, so that the mixed rows never leave the cache.
     return by_columns(rows, lambda block: rule.reduce(mixing.apply(block), context))
 
 

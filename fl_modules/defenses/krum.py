@@ -24,6 +24,7 @@ class Krum(Filter):
 
     squared: bool = False
     spare: Literal[1, 2] = 2
+    fixed_count = True
 
     def scores(self, rows: Tensor, context: Context) -> Tensor:
         distances = squared_distances(rows)

@@ -28,7 +28,7 @@ class AverageOfGradients(Mixer):
 
     def __post_init__(self) -> None:
         self.means = RunningMeans(self.decay)
-        for trait in ("knows_attackers", "robust", "averages", "shuffles"):
+        for trait in ("knows_attackers", "robust", "averages", "shuffles", "fixed_count"):
             setattr(self, trait, getattr(self.defense, trait))
 
     def mix(self, rows: Tensor, context: Context) -> Mixing:

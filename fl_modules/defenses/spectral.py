@@ -60,6 +60,9 @@ class DivideAndConquer(Filter):
     iterations: PositiveInt = 1
     fraction: PositiveFloat = 1.0
 
+    def __post_init__(self) -> None:
+        self.fixed_count = self.iterations == 1
+
     def select(self, rows: Tensor, context: Context) -> Tensor:
         n, dropped = len(rows), int(self.fraction * context.f)
         require(dropped < n, "dnc", "fraction × f < n", rows, context)

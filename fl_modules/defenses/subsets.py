@@ -26,6 +26,8 @@ class MinimumDiameter(Filter):
     it takes the one whose removed rows lie farthest from the rest.
     """
 
+    fixed_count = True
+
     def select(self, rows: Tensor, context: Context) -> Tensor:
         n, f = len(rows), context.f
         require(f < n and f <= _MOST_REMOVALS, "mda", f"f < n and f ≤ {_MOST_REMOVALS}", rows, context)
@@ -56,6 +58,8 @@ class SmallestMaximumEigenvalue(Filter):
 
     The eigenvalues are exact, where ByzFL takes one step of power iteration.
     """
+
+    fixed_count = True
 
     def select(self, rows: Tensor, context: Context) -> Tensor:
         n, kept = len(rows), len(rows) - context.f

@@ -38,6 +38,8 @@ class NearestToTrusted(Filter):
     ByzFL trusts the first row, which here may be an attacker's.
     """
 
+    fixed_count = True
+
     def select(self, rows: Tensor, context: Context) -> Tensor:
         trusted = context.trusted("monna")
         require(context.f < len(rows), "monna", "f < n", rows, context)

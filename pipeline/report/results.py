@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..naming import axes
+from ..naming import ROUND_SHARES, axes
 from ..store import Record, read_lines
 
 Cell = dict[str, Any]
@@ -97,6 +97,7 @@ def _row(record: Record) -> Record:
         **record["row"],
         **record["summary"],
         "guaranteed": record["guaranteed"],
+        **{name: record[name] for name in ROUND_SHARES if name in record},
         "key": record["key"],
     }
 

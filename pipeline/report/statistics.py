@@ -24,6 +24,7 @@ def spread(runs: pd.DataFrame, metric: str) -> Cell:
         "seeds": int(values.count()),
         "diverged": int((runs["status"] == "diverged").sum()),
         "guaranteed": bool(runs["guaranteed"].all()),
+        "rounds_uncovered": float(runs["rounds_uncovered"].mean()) if "rounds_uncovered" in runs else nan,
     }
 
 
@@ -61,8 +62,16 @@ def mean_and_std(cell: Cell) -> str:
         if 1 <= abs(cell["mean"]) < 1e5
         else f" ± {cell['std']:.2g}"
     )
-    marks = "†" * (not cell["guaranteed"]) + "‡" * bool(cell["diverged"])
-    return f"{number(cell['mean'])}{std} ({cell['seeds']}){marks}"
+    diverged = "‡" if cell["diverged"] else ""
+    return f"{number(cell['mean'])}{std} ({cell['seeds']}){diverged}{_guarantee_mark(cell)}"
+
+
+def _guarantee_mark(cell: Cell) -> str:
+    """Under uniform sampling nearly every run has some uncovered round, so the mark says how many."""
+    if cell["guaranteed"]:
+        return ""
+    share = cell.get("rounds_uncovered", nan)
+    return f"†{min(99, max(1, round(100 * share)))}%" if 0 < share < 1 else "†"
 
 
 def interval(cell: Cell) -> str:

@@ -73,7 +73,10 @@ def write_spreads(
 ) -> None:
     note = f"{title}: mean ± standard deviation (seeds)."
     if not all(cell["guaranteed"] for cell in cells):
-        note += " † The rule's guarantee does not cover this n and f."
+        note += (
+            " † No guarantee: alone, the rule's does not cover this n and f; with a share, so many of the rounds"
+            " had more attackers than f or than the rule can bear."
+        )
     if any(cell["diverged"] for cell in cells):
         note += " ‡ Includes diverged runs."
     write_pivot(stem, cells, axes, across, mean_and_std, note, following)
