@@ -1,8 +1,10 @@
 """What the algorithms share: a run's record, and a LightningModule that plays a stack of runs."""
 
+import time
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from math import isfinite
 from typing import Any, Generic, TypeVar
 
@@ -23,7 +25,7 @@ class Run(Component, ABC):
         self.seed, self.rounds = settings.seed, rounds
         self._recorded_rounds: int | None = getattr(settings, "recorded_rounds", None)
         self._evaluations: int | None = getattr(settings, "evaluations", None)
-        self.state.update(round=0, series={}, diverged=False)
+        self.state.update(round=0, series={}, diverged=False, seconds=0.0)
 
     @property
     def round(self) -> int:
@@ -64,14 +66,32 @@ class Run(Component, ABC):
         return {"summary": summary, "series": series}
 
     def timing(self) -> Metrics:
-        """Apart from the result, which is the same in every repetition."""
-        return {}
+        """Apart from the result, which is the same in every repetition. It includes the time before a resume."""
+        return {"seconds": round(self.state["seconds"], 6)}
 
     @abstractmethod
     def summary(self, series: dict[str, list[Any]]) -> Metrics: ...
 
 
 R = TypeVar("R", bound=Run)
+
+
+@contextmanager
+def timed(runs: Sequence[Run], work: Sequence[float] | None = None) -> Iterator[None]:
+    """Adds the block's time to the runs' own, in proportion to their `work` in it, or else in equal parts."""
+    started = time.perf_counter()
+    yield
+    seconds = time.perf_counter() - started
+    parts = work if work and any(work) else [1] * len(runs)
+    total = sum(parts)
+    for run, part in zip(runs, parts, strict=True):
+        run.state["seconds"] += seconds * part / total
+
+
+def finish_shared_call(runs: Sequence[Run], result: torch.Tensor) -> None:
+    """A GPU returns before it is done, and the first run to read the result would be charged for everyone's."""
+    if len(runs) > 1 and result.is_cuda:
+        torch.cuda.synchronize(result.device)
 
 
 class Simulation(LightningModule, ABC, Generic[R]):

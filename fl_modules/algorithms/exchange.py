@@ -1,7 +1,7 @@
 """The step that every algorithm shares: attack, check, defend."""
 
 import time
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -26,8 +26,13 @@ class Exchange(Component):
     f_varies: bool = False
     on_weights: bool = False
     """The attack sees and crafts weights. The defense gets updates all the same."""
-    seconds: list[float] = field(default_factory=list)
-    """What each of the defense's decisions took in this process."""
+
+    def __post_init__(self) -> None:
+        self.state.update(decisions=0, seconds=0.0)
+
+    @property
+    def seconds_per_decision(self) -> float | None:
+        return self.state["seconds"] / self.state["decisions"] if self.state["decisions"] else None
 
     def takes_batch(self, uploads: Tensor) -> bool:
         """Whether these uploads `[receivers, n, d]` are of several, and can go through one call."""
@@ -45,7 +50,8 @@ class Exchange(Component):
         started = time.perf_counter()
         decision = self._decide(uploads, context)
         decision.commit()
-        self.seconds.append(time.perf_counter() - started)
+        self.state["seconds"] += time.perf_counter() - started
+        self.state["decisions"] += 1
         return decision
 
     def _attack(self, uploads: Tensor, honest: Tensor, context: Context) -> None:

@@ -18,7 +18,7 @@ from ..geometry import all_finite, finite_rows, is_finite, mean
 from ..means import RunningMeans
 from ..seeds import derive
 from ..transfers import download, pick, upload
-from .base import Metrics, Run, Simulation, average
+from .base import Metrics, Run, Simulation, average, finish_shared_call, timed
 from .exchange import assumed_attackers, make_exchange
 from .workbench import Workbench
 
@@ -110,7 +110,7 @@ class FederatedRun(Run):
         }
 
     def timing(self) -> Metrics:
-        return {"defense_seconds": average(self.exchange.seconds)}
+        return {**super().timing(), "defense_seconds": self.exchange.seconds_per_decision}
 
     def summary(self, series: dict[str, list[Any]]) -> Metrics:
         def rate(kept: str, present: str) -> float | None:
@@ -148,26 +148,39 @@ class Federated(Simulation[FederatedRun]):
         return [by_run.get(run, {}) for run in runs]
 
     def _play(self, runs: list[FederatedRun]) -> list[Metrics]:
-        cohorts = [run.sample_clients() for run in runs]
-        jobs = [run.jobs(clients) for run, clients in zip(runs, cohorts, strict=True)]
-        updates = train(self.bench.network, self.bench.train, list(chain(*(own.values() for own in jobs))))
-        by_run = zip(runs, cohorts, jobs, updates.split([len(own) for own in jobs]), strict=True)
-        return [run.aggregate(clients, list(own), rows) for run, clients, own, rows in by_run]
+        with timed(runs):
+            cohorts = [run.sample_clients() for run in runs]
+            jobs = [run.jobs(clients) for run, clients in zip(runs, cohorts, strict=True)]
+        with timed(runs, [sum(map(_examples_seen, own.values())) for own in jobs]):
+            updates = train(self.bench.network, self.bench.train, list(chain(*(own.values() for own in jobs))))
+            finish_shared_call(runs, updates)
+        metrics = []
+        for run, clients, own, rows in zip(runs, cohorts, jobs, updates.split([len(own) for own in jobs]), strict=True):
+            with timed([run]):
+                metrics.append(run.aggregate(clients, list(own), rows))
+        return metrics
 
     def _score(self, runs: list[FederatedRun]) -> list[Metrics]:
         bench, held_out = self.bench, upload(runs[0].split.validation, self.bench.device)
         inputs, labels = bench.train.gather(held_out) if len(held_out) else (bench.test.inputs, bench.test.labels)
-        weights = torch.stack([run.weights for run in runs])
-        accuracies, losses = bench.network.score(weights, inputs[None], labels[None])
-        known = download({"accuracy": accuracies, "loss": losses, "finite": is_finite(weights)})
+        with timed(runs):
+            weights = torch.stack([run.weights for run in runs])
+            accuracies, losses = bench.network.score(weights, inputs[None], labels[None])
+            known = download({"accuracy": accuracies, "loss": losses, "finite": is_finite(weights)})
         scores = []
         for run, accuracy, loss, finite in zip(runs, known["accuracy"], known["loss"], known["finite"], strict=True):
             run.state["diverged"] = not (isfinite(loss) and finite)
             scores.append({"accuracy": accuracy, "loss": loss})
-            if goal := run.exchange.attack.goal(inputs, labels):
-                success, _ = bench.network.score(run.weights[None], goal[0][None], goal[1][None])
-                scores[-1]["attack_success"] = success.item()
+            with timed([run]):
+                if goal := run.exchange.attack.goal(inputs, labels):
+                    success, _ = bench.network.score(run.weights[None], goal[0][None], goal[1][None])
+                    scores[-1]["attack_success"] = success.item()
         return scores
+
+
+def _examples_seen(job: Job) -> int:
+    recipe, size = job.recipe, len(job.examples)
+    return min(size, recipe.batch_size) if recipe.one_gradient else size * recipe.epochs
 
 
 def _variance(rows: Tensor) -> Tensor:

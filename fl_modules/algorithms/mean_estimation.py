@@ -1,5 +1,6 @@
 """The personalization paper's toy problem: (1 − λ) × own sample mean + λ × F(everyone's)."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from math import isfinite, sqrt
@@ -12,7 +13,7 @@ from .. import settings
 from ..context import Context
 from ..data.participation import honest_clients
 from ..seeds import stream
-from .base import Metrics, Run, Simulation
+from .base import Metrics, Run, Simulation, timed
 from .exchange import assumed_attackers, make_exchange
 
 
@@ -77,11 +78,12 @@ class MeanEstimation(Simulation[MeanEstimationRun]):
         super().__init__([MeanEstimationRun(config) for config in configs])
 
     def play_round(self, runs: list[MeanEstimationRun]) -> list[Metrics]:
-        draws: dict[str, Draw] = {}
-        metrics = []
+        by_problem = defaultdict(list)
         for run in runs:
-            problem = run.config.model_dump_json(exclude={"lambda_"})
-            if problem not in draws:
-                draws[problem] = draw(run.config)
-            metrics.append(run.estimate(draws[problem]))
-        return metrics
+            by_problem[run.config.model_dump_json(exclude={"lambda_"})].append(run)
+        metrics: dict[MeanEstimationRun, Metrics] = {}
+        for sharing in by_problem.values():
+            with timed(sharing):
+                drawn = draw(sharing[0].config)
+                metrics |= {run: run.estimate(drawn) for run in sharing}
+        return [metrics[run] for run in runs]

@@ -20,7 +20,7 @@ from ..engine.noise import hashes
 from ..geometry import all_finite
 from ..seeds import derive, stream
 from ..transfers import pick, upload
-from .base import Metrics, Run, Simulation
+from .base import Metrics, Run, Simulation, finish_shared_call, timed
 from .exchange import assumed_attackers, make_exchange
 from .optimum import least_objective
 from .workbench import Workbench
@@ -190,7 +190,11 @@ class Personalized(Simulation[PersonalizedRun]):
         return self.together(runs, _play, alike=PersonalizedRun.sources)
 
     def evaluate(self, runs: list[PersonalizedRun]) -> list[Metrics]:
-        return [run.score() for run in runs]
+        scores = []
+        for run in runs:
+            with timed([run]):
+                scores.append(run.score())
+        return scores
 
 
 Call = list[tuple[PersonalizedRun, slice]]
@@ -199,12 +203,14 @@ Call = list[tuple[PersonalizedRun, slice]]
 
 def _play(runs: list[PersonalizedRun]) -> list[Metrics]:
     """A round of runs with the same `sources`."""
-    senders = runs[0].senders() if runs[0].config.lambda_ else None
+    with timed(runs):
+        senders = runs[0].senders() if runs[0].config.lambda_ else None
     steps = defaultdict(list)
     for call in _calls(runs):
         for (run, _), step in zip(call, _steps(call, senders), strict=True):
             steps[run].append(step)
-    return [run.take(steps[run]) for run in runs]
+    with timed(runs):
+        return [run.take(steps[run]) for run in runs]
 
 
 def _calls(runs: list[PersonalizedRun]) -> list[Call]:
@@ -224,11 +230,16 @@ def _calls(runs: list[PersonalizedRun]) -> list[Call]:
 def _steps(call: Call, senders: Batch | None) -> list[Step]:
     """With no senders, each receiver has only its own data."""
     first, ids = call[0][0], [run.ids[group] for run, group in call]
-    weights = torch.cat([run.weights[group] for run, group in call])
-    if senders is None:
-        losses, gradients = own_gradients(first.bench.network, weights, first.batches(torch.cat(ids)))
-    else:
-        losses, gradients = pair_gradients(first.bench.network, weights, senders)
-    sizes = [len(own) for own in ids]
-    by_group = zip(call, losses.split(sizes), gradients.split(sizes), strict=True)
-    return [run.descend(group, loss, gradient) for (run, group), loss, gradient in by_group]
+    runs, sizes = [run for run, _ in call], [len(own) for own in ids]
+    with timed(runs, sizes):
+        weights = torch.cat([run.weights[group] for run, group in call])
+        if senders is None:
+            losses, gradients = own_gradients(first.bench.network, weights, first.batches(torch.cat(ids)))
+        else:
+            losses, gradients = pair_gradients(first.bench.network, weights, senders)
+        finish_shared_call(runs, gradients)
+    steps = []
+    for (run, group), loss, gradient in zip(call, losses.split(sizes), gradients.split(sizes), strict=True):
+        with timed([run]):
+            steps.append(run.descend(group, loss, gradient))
+    return steps

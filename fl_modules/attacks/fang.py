@@ -18,7 +18,7 @@ _SMALLEST = 1e-5
 @ATTACKS.register("fang_krum")
 @dataclass
 class FangKrum(Attack):
-    """Steps from the global model against the sign of the honest mean's change, halving the step until Krum would pick it.
+    """Steps from the global model against the sign of the honest change, halving the step until Krum would pick it.
 
     Fang et al., USENIX Security 2020. It starts from their bound, gives up at 1e-5, and assumes
     Krum with squared distances and the true f. ε scales the step that it finds.

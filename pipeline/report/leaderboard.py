@@ -103,10 +103,15 @@ def _row(results: Results, entrant: Record, name: str, scores: dict[str, Cell]) 
 def _times(clean: list[Record]) -> Cell:
     """With no attack, so that the attacker's work does not count."""
     timed = [own for own in clean if "seconds" in own["provenance"]]  # another study may have published it untimed
-    rounds = [own["provenance"]["seconds"] / own["row"].get("rounds", 1) for own in timed]
+    rounds = [own["provenance"]["seconds"] / _rounds_played(own) for own in timed]
     deciding = [seconds for own in clean if (seconds := own["provenance"].get("defense_seconds"))]
     times = {"seconds_per_round": rounds, "defense_seconds_per_round": deciding}
     return {name: float(f"{median(values):.2g}") if values else nan for name, values in times.items()}
+
+
+def _rounds_played(record: Record) -> int:
+    """Fewer than were planned, if it diverged."""
+    return max(map(len, record["series"].values()), default=1)
 
 
 def _warning(entrant: Record, scores: dict[str, Cell], metric: str) -> str | None:
