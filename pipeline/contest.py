@@ -8,6 +8,7 @@ from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
 from fl_modules.errors import InputError
+from fl_modules.settings import Settings
 
 from .grid import Point, expand, is_suite
 from .naming import PAIRINGS, standings_key, without_pairings
@@ -54,6 +55,10 @@ class Entrant:
         return [with_values(self.point, {"attack": attack, "seed": seed}) for attack in attacks for seed in self.seeds]
 
 
+Bout = tuple[Entrant, Any]
+"""An entrant, and an attack that it meets."""
+
+
 class Contest(Study):
     def __init__(self, planner: Planner, name: str) -> None:
         super().__init__(planner, name)
@@ -64,8 +69,8 @@ class Contest(Study):
             if any(suite != suites[0] for suite in suites):
                 raise InputError("attack: a study holds one suite, with one set of options")
             self.suite = suites[0]
-            self.entrants = self._enter(self.points)
-            self.entrants += self._yardsticks()
+            self.entrants = self._written = self._enter(self.points)
+            self.entrants = self._written + self._yardsticks()
             shared = [seed for own in self.entrants for seed in own.seeds if seed in self.suite.seeds]
             if shared and self.suite.trials:
                 raise InputError(f"seed: {shared[0]} is also a seed of the suite's searches; give it other `seeds`")
@@ -113,6 +118,11 @@ class Contest(Study):
         cells = [self._fill(own.point, self._stand_in) for own in self.entrants if not own.obstacle]
         return runs + self.planner.plan(point for search in searches for cell in cells for point in search.points(cell))
 
+    def _compared(self, runs: list[Planned]) -> list[Settings]:
+        """The entrants as they are written. One attack stands for the suite, which is no axis of the user's."""
+        points = (point for own in self._written for point in own.points(["fe", *own.extras]))
+        return [self.planner.parse(self._fill(point, self._stand_in)) for point in points]
+
     def fingerprint(self) -> str:
         return digest([super().fingerprint(), self.suite.model_dump(), [(e.row, e.obstacle) for e in self.entrants]])
 
@@ -123,24 +133,37 @@ class Contest(Study):
             met = self._screen(train, outcomes, self.suite.finalists)
         complete = {own for own in self.entrants if own.attacks and met[own] == own.attacks}
         finished = [own for own in self.entrants if own in complete and not own.is_ideal]
-        outcomes[self.name] = []
-        for name, search in self.suite.searches().items() if finished else ():
-            cells = [with_values(self._chosen(own.point, outcomes), {"attack": name}) for own in finished]
-            outcomes[self.name] += (found := self._searched(train, search, cells, named=["defense", "attack"]))
-            for own, outcome in zip(finished, found, strict=True):
-                epsilon = outcome["chosen"]["attack.epsilon"]
-                met[own].append({"name": name, "epsilon": epsilon, "label": f"{name} searched"})
+        # Those that screening has made already only read the store.
+        outcomes[self.name], searched = self._search(train, outcomes, finished)
+        for own, attack in searched:
+            met[own].append(attack)
         outcomes[standings_key(self.name)] = [
             self._standing(own, met[own], own in complete or own.is_ideal, outcomes) for own in self.entrants
         ]
         return outcomes
 
+    def _search(self, train: "Train", outcomes: Outcomes, entrants: list[Entrant]) -> tuple[list[Record], list[Bout]]:
+        """The outcomes of the searches for each entrant's worst ε, and the attacks that they chose."""
+        found: list[Record] = []
+        bouts: list[Bout] = []
+        for name, search in self.suite.searches().items() if entrants else ():
+            cells = [with_values(self._chosen(own.point, outcomes), {"attack": name}) for own in entrants]
+            found += (searched := self._searched(train, search, cells, named=["defense", "attack"]))
+            for own, outcome in zip(entrants, searched, strict=True):
+                epsilon = outcome["chosen"]["attack.epsilon"]
+                bouts.append((own, {"name": name, "epsilon": epsilon, "label": f"{name} searched"}))
+        return found, bouts
+
     def _screen(self, train: "Train", outcomes: Outcomes, finalists: int) -> dict[Entrant, list[Any]]:
-        """The attacks that each entrant meets. A worst case only falls, so the leaders that finish are the best."""
+        """The listed attacks that each entrant meets.
+
+        A worst case only falls, so the leaders are the best once they have met every attack, searched ones included.
+        """
         from .tuning import merit
 
         met: dict[Entrant, list[Any]] = {own: [] for own in self.entrants}
         worst = dict.fromkeys(met, inf)
+        finished: set[Entrant] = set()
 
         def leaders(rivals: list[Entrant]) -> Iterator[Entrant]:
             """Those with no result yet or, once all have one, the best setting of each of the best rules."""
@@ -150,15 +173,21 @@ class Contest(Study):
             best: dict[tuple[str, ...], Entrant] = {}
             for own in sorted((own for own in able if not own.is_ideal), key=lambda own: -worst[own]):
                 best.setdefault(own.rules, own)
-            return (own for own in list(best.values())[:finalists] if met[own] != own.attacks)
+            return (own for own in list(best.values())[:finalists] if own not in finished)
 
         while going := [own for rivals in self._by_condition() for own in leaders(rivals)]:
-            steps = [(own, attack) for own in going for attack in own.attacks[len(met[own]) :][:_STEP]]
-            runs = [self._plan(own, [attack], outcomes) for own, attack in steps]
-            train(self.name, [run for seeds in runs for run in seeds])
-            for (own, attack), seeds in zip(steps, runs, strict=True):
-                score = fmean(merit(self.project.store.require(run.key)["summary"]) for run in seeds)
+            ready = [own for own in going if met[own] == own.attacks]
+            finished.update(ready)
+            bouts = [(own, attack) for own in going for attack in own.attacks[len(met[own]) :][:_STEP]]
+            for own, attack in bouts:
                 met[own].append(attack)
+            bouts += self._search(train, outcomes, ready)[1]
+            if not bouts:
+                continue
+            runs = [self._plan(own, [attack], outcomes) for own, attack in bouts]
+            train(self.name, [run for seeds in runs for run in seeds])
+            for (own, _), seeds in zip(bouts, runs, strict=True):
+                score = fmean(merit(self.project.store.require(run.key)["summary"]) for run in seeds)
                 worst[own] = min(worst[own], score)
         return met
 

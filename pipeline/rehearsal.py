@@ -12,17 +12,22 @@ from fl_modules.data.participation import in_a_round
 from fl_modules.defenses import make_defense
 from fl_modules.errors import InputError, NotApplicableError
 from fl_modules.plugins import is_reference
+from fl_modules.registry import Choice
 from fl_modules.settings import Learning, Settings
 
 from .guarantees import attacker_range
 
 _MOST_CLIENTS = 200  # in a round; beyond it a rehearsal would take as long as a round
-_MOST_IN_A_CHAIN = 2000  # worth a longer wait, as a chain that never works would skip its rounds instead of failing
+_MOST_IN_A_CHAIN = 1000  # worth a longer wait, as a chain that never works would skip its rounds instead of failing
 _ROUNDS = 12
 _PROBE_N, _PROBE_F = 11, 2  # at which every rule can be computed
 
 Knowledge = Literal["f", "clean data", "sizes"]
 _NEEDS: tuple[Knowledge, ...] = ("f", "clean data")  # every server knows the sizes
+
+
+def holds_users_code(component: Choice) -> bool:
+    return any(is_reference(part.name) for part in component.walk())
 
 
 @dataclass(frozen=True)
@@ -44,7 +49,7 @@ class Rehearsal:
     @property
     def is_users(self) -> bool:
         """A user's rule may rely on the real d, so its failing here means little."""
-        return any(is_reference(part.name) for part in self.settings.defense.walk())
+        return holds_users_code(self.settings.defense)
 
     def check(self) -> bool:
         """Refuses a rule that cannot be computed at this n and f. Returns whether its guarantee holds."""
@@ -66,14 +71,15 @@ class Rehearsal:
         if self.n > (_MOST_IN_A_CHAIN if is_chain else _MOST_CLIENTS):
             return None
         rows = _history(self.n, rounds=1)[0]
-        found = self._obstacle_with(rows)
-        if found and not self.is_users:
-            # How many rows a filter leaves may vary by round, and it leaves the most when all are alike.
-            return self._obstacle_with(rows[:1].repeat(len(rows), 1))
-        return found
+        if self.is_users:
+            return self._obstacle_with(rows)
+        # How many rows a filter leaves may vary by round, and it leaves the most when all are alike.
+        at_best = self._obstacle_with(rows[:1].repeat(len(rows), 1))
+        return at_best if at_best and self._obstacle_with(rows) else None
 
     def _obstacle_with(self, rows: Tensor) -> str | None:
-        known = self._known(rows, self.served) | {"honest": torch.arange(self.n) >= self.fewest_attackers}
+        known = self._known(rows, self.served)
+        known["honest"][: self.fewest_attackers] = False
         context = Context(self.f, tuple(range(self.n)), **known)
         try:
             decision = make_defense(self.settings.defense).decide(rows[:-1], context)

@@ -2,14 +2,17 @@
 
 import json
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from fl_modules.errors import InputError, unknown
+from fl_modules.settings import Settings
 
 from .grid import Point, expand, is_adaptive
 from .guarantees import coverage
+from .idle_axes import refuse_idle_axes
 from .naming import axes, describe, names
 from .planning import Planned, Planner, distinct
 from .searches import Search, fill_references, is_whole, search_of, with_values
@@ -29,6 +32,7 @@ class Study:
         self.search = search_of(self.project, name)
         self.sources: dict[str, Study] = {}
         self._referrers = (*referrers, name)
+        self._axes_checked = False
 
     @cached_property
     def drafts(self) -> list[Point]:
@@ -44,10 +48,29 @@ class Study:
         points = self.drafts
         if search := self.search:
             with self.project.document.blame("studies", self.name, "tune"):
-                points = [end for point in points for end in self._ends(point)]
+                points = [with_values(point, end) for point in points for end in self._range_ends(point)]
                 points += [trial for point in points for trial in search.points(point)]
         with self.project.document.blame("studies", self.name):
-            return distinct(self.planner.plan(points))
+            runs = distinct(self.planner.plan(points))
+            if not self._axes_checked:
+                refuse_idle_axes(self._compared(runs), self.project.data)
+                self._axes_checked = True
+        return runs
+
+    def _compared(self, runs: list[Planned]) -> list[Settings]:
+        """Settings among which each axis varies on its own, and so does each range of the search."""
+        if not self.search:
+            return [run.settings for run in runs]
+        points = []
+        for draft in self.drafts:
+            low, high = self._range_ends(draft)
+            for corner, opposite in ((low, high), (high, low)):
+                points += [with_values(draft, corner), *(with_values(draft, corner | {n: opposite[n]}) for n in corner)]
+        compared = []
+        for point in points:
+            with suppress(InputError):  # the ends of two ranges need not go together
+                compared.append(self.planner.parse(point))
+        return compared
 
     def check_with_sources(self) -> list[Planned]:
         """The same, followed by those of the studies that it refers to."""
@@ -102,14 +125,15 @@ class Study:
             for row, outcome in zip(rows, search_all(self.planner, train, self.name, search, cells), strict=True)
         ]
 
-    def _ends(self, point: Point) -> list[Point]:
+    def _range_ends(self, point: Point) -> list[dict[str, float]]:
+        """The searched settings at their lowest, and at their highest."""
         assert self.search
         settings = self.planner.settings(point)
         if settings.seed in self.search.seeds:
             raise InputError(f"seeds: {settings.seed} is also a seed of the study, which must be scored on fresh ones")
         kinds = {name: int if is_whole(settings, name) else float for name in self.search.ranges}
         return [
-            with_values(point, {name: kinds[name](getattr(span, end)) for name, span in self.search.ranges.items()})
+            {name: kinds[name](getattr(span, end)) for name, span in self.search.ranges.items()}
             for end in ("low", "high")
         ]
 

@@ -1,4 +1,5 @@
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from byzlab.contest import open_study
 from byzlab.planning import Planner
 from byzlab.project import Project
 from byzlab.rehearsal import Rehearsal
+from byzlab.report import leaderboard
 from byzlab.store import digest
 from fl_modules.defenses import DEFENSES
 from fl_modules.errors import InputError
@@ -79,6 +81,29 @@ def test_screening_finds_the_winner_with_fewer_runs(folder, trained, short_suite
     assert screened["worst_accuracy"].iloc[1] == whole["worst_accuracy"].iloc[1]
     assert screened["status"].iloc[1] == "complete" and screened.loc["none", "status"] == "dropped"
     assert np.isnan(screened.loc["none", "rank"])
+
+
+def test_finalists_are_the_best_after_their_searches(folder, short_suite):
+    """Median leads on the listed attacks, and only a searched one shows that it is the worst."""
+    listed = {"median": 90, "krum": 80, "auror": 10, "ideal": 95}
+    write_params(mine={**BASE, "defense": list(listed)[:3], "attack": {"name": "suite", "finalists": 1, "trials": 3}})
+    study = open_study(Planner(project := Project.open()), "mine")
+    summaries = {}
+
+    def train(title, runs):
+        for run in runs:
+            broken = run.row["defense"] == "median" and run.row["attack.epsilon"] == 32
+            summaries[run.key] = {"summary": {"status": "ok", "accuracy": 20 if broken else listed[run.row["defense"]]}}
+
+    with patch.object(type(project.store), "require", lambda store, key: summaries[key]):
+        standings = study.resolve(train, {})["mine/suite"]
+    assert [own["status"] for own in standings[:3]] == ["complete", "complete", "dropped"]
+    assert {"fe searched", "lie searched"} <= standings[1]["keys"].keys()
+
+
+def test_a_diverged_runs_time_is_divided_by_the_rounds_that_it_played():
+    record = {"row": {"rounds": 100}, "series": {"loss": [1, None]}, "provenance": {"seconds": 3}}
+    assert leaderboard._times([record])["seconds_per_round"] == 1.5
 
 
 def test_it_warns_when_nothing_hurts_averaging(folder, trained, short_suite):

@@ -1,8 +1,10 @@
 import json
 from dataclasses import replace
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
+import optuna
 import pytest
 
 from byzlab import worker
@@ -62,6 +64,12 @@ def test_the_test_labels_change_no_tuned_value(folder, trained, monkeypatch, stu
     (after,) = train(mine=study)
     assert outcomes() == searched
     assert after["summary"]["accuracy"] != before["summary"]["accuracy"]
+
+
+def test_searches_set_multivariate_as_optunas_default_varies_by_version(folder, trained):
+    with patch.object(optuna.samplers, "TPESampler", wraps=optuna.samplers.TPESampler) as sampler:
+        train(mine={**MEANS, "clients": 20, "tune": BEST_LAMBDA})
+    assert [call.kwargs["multivariate"] for call in sampler.call_args_list] == [True]
 
 
 def test_a_diverged_trial_is_the_attackers_win(folder, trained):

@@ -1,0 +1,43 @@
+"""Refuses an axis that can affect no run of its study, and would give a table of equal rows."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+from pathlib import Path
+from typing import Any
+
+from fl_modules.errors import InputError
+from fl_modules.registry import Choice
+from fl_modules.settings import Settings
+
+from .effects import Effect, Effects
+
+
+def refuse_idle_axes(runs: Sequence[Settings], data_folder: Path) -> None:
+    """A setting is an axis where runs differ in nothing else. It is idle if its values have one effect in all such."""
+    effects = Effects(data_folder)
+    rows = [{name: _hashable(value) for name, value in run.values().items()} for run in runs]
+    every_name = dict.fromkeys(name for row in rows for name in row)
+    varying = [name for name in every_name if len({row.get(name) for row in rows}) > 1]
+    for name in varying:
+        siblings: dict[Hashable, dict[Hashable, Settings]] = defaultdict(dict)
+        for run, row in zip(runs, rows, strict=True):
+            if name in row:
+                siblings[tuple(row.get(other) for other in varying if other != name)][row[name]] = run
+        reasons = []
+        for group in (list(own.values()) for own in siblings.values() if len(own) > 1):
+            if not (shared := _shared_effect(effects, group, name)):
+                break
+            reasons.append(shared.reason)
+        else:
+            if reasons:
+                raise InputError(f"{name}: its values would all give the same results, as {reasons[0]}")
+
+
+def _shared_effect(effects: Effects, runs: list[Settings], name: str) -> Effect | None:
+    first, *others = runs
+    shared = effects.of(first, name)
+    return shared if shared and all(effects.of(run, name) == shared for run in others) else None
+
+
+def _hashable(value: Any) -> Hashable:
+    return repr(value.spec(labelled=False)) if isinstance(value, Choice) else value
