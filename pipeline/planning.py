@@ -20,6 +20,7 @@ from .datasets import Datasets, dataset_id
 from .devices import device_kind, numerics
 from .grid import Point
 from .loaded import Loaded
+from .own_clients import OwnClients
 from .project import Project
 from .rehearsal import Rehearsal
 from .snapshots import as_text, matching
@@ -96,6 +97,7 @@ class Planner:
         self.code = Code([project.root])
         self.loaded = Loaded(project)
         self.datasets = Datasets(project.data)
+        self.own_clients = OwnClients(project)
         self._known: dict[str, Any] = {}
         with project.document.blame():
             self.numerics = numerics(device_kind(project.params))
@@ -106,6 +108,7 @@ class Planner:
             written = dict(point.written)
             if str(written.get("algorithm")).lower() != "mean_estimation" or "dataset" in written:
                 written["dataset"] = self._dataset(written.get("dataset", "mnist"))
+                written = self.own_clients.fill(written, point.study)
             if get_close_matches(str(written.get("attack")), ["suite"], cutoff=0.8):
                 raise InputError(f"attack: {unknown('attack', written['attack'], ['suite'])}")
             return parse_settings(written)
