@@ -10,10 +10,11 @@ from pathlib import Path
 from fl_modules.errors import InputError
 from fl_modules.files import write_atomically
 
+from .naming import ROUND_SHARES
 from .store import FORMAT, DamagedRecordError, Record, as_lines, check_format, run_key
 
 RECORDS_FILE = "records.jsonl.xz"
-_LABELS = ("name", "row", "guaranteed")
+_LABELS = ("name", "row", "guaranteed", *ROUND_SHARES)
 """What a study adds to the records of the runs in its tables. A search's trial runs have none."""
 
 _PARTS = ("settings", "basis", "summary", "series", "provenance")
