@@ -39,7 +39,7 @@ def test_ag_multikrum_equals_algorithm_1_with_equation_11():
             past[i].append(uploads[i])
         means = np.array([np.mean(past[i], 0) for i in present])
         chosen = [present[row] for row in multikrum(means)]
-        theta = theta - np.mean([uploads[i] for i in chosen], 0)
+        theta = theta - np.average([uploads[i] for i in chosen], 0, stack.runs[0].sizes[chosen])
 
         memory_mattered |= multikrum(means) != multikrum([uploads[i] for i in present])
         at = {name: values[t] for name, values in result["series"].items()}
@@ -52,7 +52,7 @@ def test_ag_multikrum_equals_algorithm_1_with_equation_11():
 
 
 def test_the_gradient_upload_steps_by_the_server_rate():
-    settings = {**TINY, "rounds": 1, "upload": "gradient", "batch_size": 16, "server_lr": 0.3}
+    settings = {**TINY, "rounds": 1, "upload": "gradient", "batch_size": 16, "server_lr": 0.3, "weighting": "equal"}
     stack = simulation(settings)
     start, recipe = stack.runs[0].weights.numpy(), Recipe(1, 16, one_gradient=True)
     gradients = [local_update(stack, start, 0, client, recipe) for client in stack.runs[0].sample_clients()]
@@ -61,7 +61,7 @@ def test_the_gradient_upload_steps_by_the_server_rate():
 
 def test_fe_on_weights_shrinks_the_model():
     settings = {**TINY, "rounds": 1, "byzantine": 6, "sampling": "stratified", "attack": "fe", "attack_on": "weights"}
-    attacked, clean = play(settings, {**settings, "defense": "ideal"})
+    attacked, clean = play(*({**settings, "samples": 64, "defense": defense} for defense in ("none", "ideal")))
     torch.testing.assert_close(attacked["weights"], (7 - 3) / 10 * clean["weights"])
 
 
