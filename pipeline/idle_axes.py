@@ -19,9 +19,11 @@ def refuse_idle_axes(runs: Sequence[Settings], data_folder: Path) -> None:
     every_name = dict.fromkeys(name for row in rows for name in row)
     varying = [name for name in every_name if len({row.get(name) for row in rows}) > 1]
     for name in varying:
+        # Beside attacked runs, those with no attackers are a baseline, which may repeat for each attack.
+        has_baseline = name == "attack" and any(run.byzantine for run in runs)
         siblings: dict[Hashable, dict[Hashable, Settings]] = defaultdict(dict)
         for run, row in zip(runs, rows, strict=True):
-            if name in row:
+            if name in row and (run.byzantine or not has_baseline):
                 siblings[tuple(row.get(other) for other in varying if other != name)][row[name]] = run
         reasons = []
         for group in (list(own.values()) for own in siblings.values() if len(own) > 1):

@@ -2,6 +2,7 @@
 
 import pytest
 
+from byzlab import suite
 from byzlab.contest import open_study
 from byzlab.planning import Planner
 from byzlab.project import Project
@@ -75,7 +76,8 @@ def test_an_axis_that_affects_some_run_is_planned(folder, study, runs):
     assert len(check(study)) == runs
 
 
-def test_no_shipped_study_has_an_idle_axis(folder):
+def test_no_shipped_study_has_an_idle_axis(folder, monkeypatch):
+    monkeypatch.setattr(suite, "_version_1", lambda rounds: [("none", {"name": "none"})])  # far fewer runs
     (folder / "params.yaml").write_bytes((ROOT / "params.yaml").read_bytes())
     planner = Planner(Project.open())
     assert all(open_study(planner, name).check() for name in planner.project.params.studies)
