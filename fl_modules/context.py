@@ -28,6 +28,10 @@ class Context:
     """A trusted update: the server's on its clean examples or, in personalization, the receiver's own."""
     honest: Tensor | None = None
     """Which rows are honest. Only the `ideal` yardstick is told."""
+    sizes: Tensor | None = None
+    """How much each row counts in an average: its client's examples, or ones. A rule always gets them."""
+    server_lr: float = 1.0
+    """The model's weights move by this times the aggregate."""
     pending: list[Callable[[], object]] = field(default_factory=list)
 
     @property
@@ -36,10 +40,25 @@ class Context:
             raise InputError("a rule with memory needs a client id for each row")
         return self.clients
 
+    def sizes_of(self, rows: Tensor) -> Tensor:
+        return rows.new_ones(rows.shape[-2]) if self.sizes is None else self.sizes
+
     def trusted(self, rule: str) -> Tensor:
         if self.server_update is None:
             raise InputError(f"{rule} needs clean data on the server: set server_samples, or pass server_update")
         return self.server_update
+
+    def as_weights(self, updates: Tensor) -> Tensor:
+        """Where each update would take the model."""
+        return self._model() - self.server_lr * updates
+
+    def as_updates(self, weights: Tensor) -> Tensor:
+        return (self._model() - weights) / self.server_lr
+
+    def _model(self) -> Tensor:
+        if self.weights is None:
+            raise InputError("working on weights needs a model: use an algorithm that has one, or pass `weights`")
+        return self.weights
 
     def defer(self, change: Callable[[], object]) -> None:
         """Queues a change of memory. It happens only if the decision is committed, so probing is free."""
@@ -52,7 +71,8 @@ class Context:
     def take(self, index: Tensor) -> "Context":
         """The context of just these rows."""
         clients = None if self.clients is None else tuple(self.clients[row] for row in index.tolist())
-        return replace(self, clients=clients, honest=None if self.honest is None else pick(self.honest, index))
+        honest, sizes = (None if values is None else pick(values, index) for values in (self.honest, self.sizes))
+        return replace(self, clients=clients, honest=honest, sizes=sizes)
 
 
 class Component:

@@ -61,7 +61,7 @@ class Settings(BaseModel):
     clients: int = _field(20, "All clients, attackers included.", ge=1, le=MOST_CLIENTS)
     f: Annotated[int | str, PlainValidator(_assumed)] = _field(
         "expected",
-        "The attackers that the defense allows for: `expected` a round, the `actual` count, or a number.",
+        "The attackers that the defense allows for: `expected` a round, rounded up; the `actual` count; or a number.",
     )
     validation: float = _field(
         0.0,
@@ -159,8 +159,11 @@ class Federated(Learning):
     server_lr: float | None = _field(
         None, "Scales the aggregate. `null` is 1 for updates and `lr` for gradients.", gt=0
     )
+    weighting: Literal["size", "equal"] = _field(
+        "size", "Wherever uploads are averaged, `size` weighs each by its client's examples, and `equal` all alike."
+    )
     attack_on: Literal["updates", "weights"] = _field(
-        "updates", "With `weights`, clients upload their weights, and attacks and defenses work on those."
+        "updates", "With `weights`, attacks see and craft the clients' weights. Defenses always get updates."
     )
     client_momentum: float = _field(0.0, "Clients upload an exponential average of their updates.", ge=0, lt=1)
     server_samples: int = _field(0, "Clean examples that the server holds, for rules that need them.", ge=0)

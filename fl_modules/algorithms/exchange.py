@@ -1,14 +1,14 @@
 """The step that every algorithm shares: attack, check, defend."""
 
 import time
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
 from ..attacks import Attack, View, make_attack
 from ..context import Component, Context
-from ..data.participation import in_a_round
+from ..data.participation import expected_attackers, in_a_round
 from ..defenses import Decision, Defense, make_defense
 from ..errors import NotApplicableError
 from ..geometry import all_finite, finite_rows
@@ -24,8 +24,15 @@ class Exchange(Component):
     attack: Attack
     defense: Defense
     f_varies: bool = False
-    seconds: list[float] = field(default_factory=list)
-    """What each of the defense's decisions took in this process."""
+    on_weights: bool = False
+    """The attack sees and crafts weights. The defense gets updates all the same."""
+
+    def __post_init__(self) -> None:
+        self.state.update(decisions=0, seconds=0.0)
+
+    @property
+    def seconds_per_decision(self) -> float | None:
+        return self.state["seconds"] / self.state["decisions"] if self.state["decisions"] else None
 
     def takes_batch(self, uploads: Tensor) -> bool:
         """Whether these uploads `[receivers, n, d]` are of several, and can go through one call."""
@@ -43,7 +50,8 @@ class Exchange(Component):
         started = time.perf_counter()
         decision = self._decide(uploads, context)
         decision.commit()
-        self.seconds.append(time.perf_counter() - started)
+        self.state["seconds"] += time.perf_counter() - started
+        self.state["decisions"] += 1
         return decision
 
     def _attack(self, uploads: Tensor, honest: Tensor, context: Context) -> None:
@@ -59,15 +67,23 @@ class Exchange(Component):
         # Attackers know the rule and its memory, but not the server's random draws.
         guess = replace(context, seed=derive(context.seed, "attack"))
 
+        own = pick(uploads, bad, -2)
+
+        def shown(updates: Tensor) -> Tensor:
+            return context.as_weights(updates) if self.on_weights else updates
+
         def place(crafted: Tensor, rows: Tensor) -> Tensor:
+            if self.on_weights:  # what the attack leaves as it was is spared the rounding of the way back
+                crafted = torch.where(crafted == shown(own), own, context.as_updates(crafted))
             rows[..., upload(bad, rows.device), :] = crafted if crafted.dim() == rows.dim() else crafted.unsqueeze(-2)
             return rows
 
         def probe(crafted: Tensor) -> Tensor:
-            return self._aggregate(place(crafted, uploads.clone()), guess)
+            return shown(self._aggregate(place(crafted, uploads.clone()), guess))
 
-        own = pick(uploads, bad, -2)
-        view = View(seen, len(bad), own, replace(guess.take(bad), server_update=None), probe, guess.take(good).clients)
+        theirs, others = replace(guess.take(bad), server_update=None), guess.take(good)
+        model = context.weights if self.on_weights else None
+        view = View(shown(seen), len(bad), shown(own), theirs, probe, others.clients, others.sizes, model)
         place(self.attack.craft(view), uploads)
 
     def _aggregate(self, uploads: Tensor, context: Context) -> Tensor:
@@ -86,13 +102,18 @@ class Exchange(Component):
 
 
 def make_exchange(settings: Settings) -> Exchange:
-    return Exchange(make_attack(settings.attack), make_defense(settings.defense), f_varies=settings.f == "actual")
+    return Exchange(
+        make_attack(settings.attack),
+        make_defense(settings.defense),
+        f_varies=settings.f == "actual",
+        on_weights=getattr(settings, "attack_on", None) == "weights",
+    )
 
 
 def assumed_attackers(config: Settings, present: int | None = None) -> int:
-    """The f that the defense gets. Without a round's count, `actual` is taken to be as expected."""
+    """The f that the defense gets. Without a round's count, `actual` is taken to be that of a typical round."""
     if isinstance(config.f, int):
         return config.f
-    if config.f == "actual" and present is not None:
-        return present
-    return in_a_round(config.byzantine, config)
+    if config.f == "expected":
+        return expected_attackers(config.byzantine, config)
+    return in_a_round(config.byzantine, config) if present is None else present

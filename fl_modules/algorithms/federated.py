@@ -18,7 +18,7 @@ from ..geometry import all_finite, finite_rows, is_finite, mean
 from ..means import RunningMeans
 from ..seeds import derive
 from ..transfers import download, pick, upload
-from .base import Metrics, Run, Simulation, average
+from .base import Metrics, Run, Simulation, average, finish_shared_call, timed
 from .exchange import assumed_attackers, make_exchange
 from .workbench import Workbench
 
@@ -31,6 +31,8 @@ class FederatedRun(Run):
         self.config, self.bench = config, bench
         self.split = bench.split(config)
         self.honest = honest_clients(config.seed, config.clients, config.byzantine)
+        # From the partition, so that no attacker can claim more.
+        self.sizes = np.array([len(examples) for examples in self.split.clients])
         gradient = config.upload == "gradient"
         self.recipe = Recipe(config.local_epochs, config.batch_size, config.lr, config.momentum, gradient)
         self.server_lr = config.server_lr or (config.lr if gradient else 1.0)
@@ -66,27 +68,23 @@ class FederatedRun(Run):
             updates = self._with_momentum(updates, trained)
         server_update = None
         if trained[-1:] == [_SERVER]:
-            trained, updates, server_update = trained[:-1], updates[:-1], self._as_uploaded(updates[-1])
+            trained, updates, server_update = trained[:-1], updates[:-1], updates[-1]
         uploads = updates.new_zeros(len(clients), updates.shape[1])
         uploads.index_copy_(0, upload(clients.searchsorted(trained), uploads.device), updates)
-        uploads = self._as_uploaded(uploads)
         honest = self.honest[clients]
         variances = self._variances(pick(uploads, honest.nonzero()[0]), clients[honest])
 
         f = assumed_attackers(self.config, int((~honest).sum()))
-        context = Context(f, tuple(clients.tolist()), self.round, self.seed, self.weights, server_update)
+        sizes = upload(self.sizes[clients], uploads.device).to(uploads) if self.config.weighting == "size" else None
+        ids = tuple(clients.tolist())
+        context = Context(
+            f, ids, self.round, self.seed, self.weights, server_update, sizes=sizes, server_lr=self.server_lr
+        )
         decision = self.exchange(uploads, torch.from_numpy(honest), context)
         if decision.aggregate is not None:
-            on_weights = self.config.attack_on == "weights"
-            self.state["weights"] = decision.aggregate if on_weights else self._step(decision.aggregate)
+            self.state["weights"] = context.as_weights(decision.aggregate)
         known = download({"kept": decision.kept, **variances})
         return {**_detection(known.pop("kept"), clients, honest), "skipped": int(decision.aggregate is None), **known}
-
-    def _step(self, update: Tensor) -> Tensor:
-        return self.weights - self.server_lr * update
-
-    def _as_uploaded(self, updates: Tensor) -> Tensor:
-        return self._step(updates) if self.config.attack_on == "weights" else updates
 
     def _with_momentum(self, updates: Tensor, clients: list[int]) -> Tensor:
         finite = finite_rows(updates)
@@ -112,7 +110,7 @@ class FederatedRun(Run):
         }
 
     def timing(self) -> Metrics:
-        return {"defense_seconds": average(self.exchange.seconds)}
+        return {**super().timing(), "defense_seconds": self.exchange.seconds_per_decision}
 
     def summary(self, series: dict[str, list[Any]]) -> Metrics:
         def rate(kept: str, present: str) -> float | None:
@@ -150,26 +148,39 @@ class Federated(Simulation[FederatedRun]):
         return [by_run.get(run, {}) for run in runs]
 
     def _play(self, runs: list[FederatedRun]) -> list[Metrics]:
-        cohorts = [run.sample_clients() for run in runs]
-        jobs = [run.jobs(clients) for run, clients in zip(runs, cohorts, strict=True)]
-        updates = train(self.bench.network, self.bench.train, list(chain(*(own.values() for own in jobs))))
-        by_run = zip(runs, cohorts, jobs, updates.split([len(own) for own in jobs]), strict=True)
-        return [run.aggregate(clients, list(own), rows) for run, clients, own, rows in by_run]
+        with timed(runs):
+            cohorts = [run.sample_clients() for run in runs]
+            jobs = [run.jobs(clients) for run, clients in zip(runs, cohorts, strict=True)]
+        with timed(runs, [sum(map(_examples_seen, own.values())) for own in jobs]):
+            updates = train(self.bench.network, self.bench.train, list(chain(*(own.values() for own in jobs))))
+            finish_shared_call(runs, updates)
+        metrics = []
+        for run, clients, own, rows in zip(runs, cohorts, jobs, updates.split([len(own) for own in jobs]), strict=True):
+            with timed([run]):
+                metrics.append(run.aggregate(clients, list(own), rows))
+        return metrics
 
     def _score(self, runs: list[FederatedRun]) -> list[Metrics]:
         bench, held_out = self.bench, upload(runs[0].split.validation, self.bench.device)
         inputs, labels = bench.train.gather(held_out) if len(held_out) else (bench.test.inputs, bench.test.labels)
-        weights = torch.stack([run.weights for run in runs])
-        accuracies, losses = bench.network.score(weights, inputs[None], labels[None])
-        known = download({"accuracy": accuracies, "loss": losses, "finite": is_finite(weights)})
+        with timed(runs):
+            weights = torch.stack([run.weights for run in runs])
+            accuracies, losses = bench.network.score(weights, inputs[None], labels[None])
+            known = download({"accuracy": accuracies, "loss": losses, "finite": is_finite(weights)})
         scores = []
         for run, accuracy, loss, finite in zip(runs, known["accuracy"], known["loss"], known["finite"], strict=True):
             run.state["diverged"] = not (isfinite(loss) and finite)
             scores.append({"accuracy": accuracy, "loss": loss})
-            if goal := run.exchange.attack.goal(inputs, labels):
-                success, _ = bench.network.score(run.weights[None], goal[0][None], goal[1][None])
-                scores[-1]["attack_success"] = success.item()
+            with timed([run]):
+                if goal := run.exchange.attack.goal(inputs, labels):
+                    success, _ = bench.network.score(run.weights[None], goal[0][None], goal[1][None])
+                    scores[-1]["attack_success"] = success.item()
         return scores
+
+
+def _examples_seen(job: Job) -> int:
+    recipe, size = job.recipe, len(job.examples)
+    return min(size, recipe.batch_size) if recipe.one_gradient else size * recipe.epochs
 
 
 def _variance(rows: Tensor) -> Tensor:

@@ -73,7 +73,10 @@ def write_spreads(
 ) -> None:
     note = f"{title}: mean ± standard deviation (seeds)."
     if not all(cell["guaranteed"] for cell in cells):
-        note += " † The rule's guarantee does not cover this n and f."
+        note += (
+            " † No guarantee: alone, the rule's does not cover this n and f; with a share, so many of the rounds"
+            " had more attackers than f or than the rule can bear."
+        )
     if any(cell["diverged"] for cell in cells):
         note += " ‡ Includes diverged runs."
     write_pivot(stem, cells, axes, across, mean_and_std, note, following)
@@ -112,7 +115,7 @@ def memory_gains(results: Results) -> list[Cell]:
     for cell, group in groups(results.runs, without(results.axes, "defense")):
         by_defense = {own["defense"]: runs for own, runs in groups(group, ["defense"])}
         for name, runs in by_defense.items():
-            base = re.sub(r"\(decay=[^()]*\)", "", name.replace("ag_", "", 1))
+            base = re.sub(r"\((decay|remembers)=[^()]*\)", "", name.replace("ag_", "", 1))
             if name.startswith("ag_") and base in by_defense:
                 difference = paired_difference(runs, by_defense[base], results.metric)
                 own, other = shared(runs, following), shared(by_defense[base], following)
