@@ -166,7 +166,9 @@ class Federated(Learning):
         "updates", "With `weights`, attacks see and craft the clients' weights. Defenses always get updates."
     )
     client_momentum: float = _field(0.0, "Clients upload an exponential average of their updates.", ge=0, lt=1)
-    server_samples: int = _field(0, "Clean examples that the server holds, for rules that need them.", ge=0)
+    server_samples: int = _field(
+        0, "Clean examples for rules that need them: unused ones, or else copies of the clients'.", ge=0
+    )
     evaluations: int | None = _field(
         None, "How often accuracy is taken, at even steps that end with the last. `null` is in every round.", ge=1
     )

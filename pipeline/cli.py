@@ -91,10 +91,18 @@ def _trace(arguments: Arguments) -> None:
 
 
 def _verify(arguments: Arguments) -> int:
+    from fl_modules.errors import InputError
+
+    from .adopting import adopt
     from .verifying import verify
 
+    if arguments.earlier and not arguments.adopt:
+        raise InputError("--earlier goes with --adopt")
     project = _project(arguments)
-    return 0 if verify(project, arguments.studies or project.params.run, arguments.sample) else 1
+    studies = arguments.studies or project.params.run
+    if arguments.adopt:
+        return 0 if adopt(project, studies, arguments.earlier) else 1
+    return 0 if verify(project, studies, arguments.sample) else 1
 
 
 def _gc(arguments: Arguments) -> None:
@@ -158,6 +166,12 @@ def _parser() -> argparse.ArgumentParser:
     plan = command(_plan, "say what is stored, what would train and why, and roughly at what cost")
     verify = command(_verify, "retrain a sample of stored runs and compare; exits 1 if any is different")
     verify.add_argument("--sample", type=int, default=3, metavar="N", help="runs of each study (default 3)")
+    verify.add_argument(
+        "--adopt", action="store_true", help="keep an earlier byzlab's runs, where retraining some shows the same bits"
+    )
+    verify.add_argument(
+        "--earlier", type=Path, metavar="DIR", help="with --adopt, a checkout of that byzlab, for other machines' runs"
+    )
     for own in (run, report, plan, verify):
         own.add_argument("studies", nargs="*", metavar="STUDY", help="by default, those under `run`")
         own.add_argument("--devices", help="auto, cpu, cuda, a number of workers, or a list such as cuda:0,cuda:1")

@@ -13,6 +13,7 @@ from .executors.task import Failure, Worker
 from .fetching import fetch_to_train
 from .packing import Queue, cost
 from .planning import Planned, Planner
+from .predecessors import Predecessors
 from .progress import replay
 from .project import Project
 from .pulled import take_in_pulled
@@ -39,7 +40,10 @@ def forecast(project: Project, name: str) -> str:
     reasons = _reasons(missing, Snapshot(project).runs(name))
     seconds, size = _estimate(project, missing)
     costs = f"roughly {tqdm.format_interval(seconds)} and {tqdm.format_sizeof(size, 'B')}"
-    return "\n".join([text, *(f"  {count} {reason}" for reason, count in reasons.most_common()), f"  {costs}"])
+    lines = [*(f"{count} {reason}" for reason, count in reasons.most_common()), costs]
+    if earlier := Predecessors(study.planner).of(missing):
+        lines.append(f"{len(earlier)} are stored from an earlier byzlab; `byzlab verify --adopt {name}` may keep them")
+    return "\n  ".join([text, *lines])
 
 
 def _reasons(missing: list[Planned], before: list[Reported]) -> Counter[str]:

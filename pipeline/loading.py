@@ -7,7 +7,6 @@ from dataclasses import replace
 from tqdm import tqdm
 
 from fl_modules.errors import InputError, unknown
-from fl_modules.files import write_atomically
 
 from .contest import open_study
 from .entries import Entry, run_entry, search_entries, summary_entry
@@ -15,11 +14,11 @@ from .loaded import take_in
 from .naming import names
 from .planning import Planner
 from .project import Project, say
-from .published import RECORDS_FILE, Published, read_published, without_labels, without_timings
+from .published import RECORDS_FILE, Published, read_published
 from .publishing import open_experiment, tolerating_outage
 from .report.series import read_thinned
 from .snapshots import BASIS, Snapshot
-from .store import DamagedRecordError, Record
+from .store import Record
 
 
 def load(project: Project, studies: Sequence[str]) -> None:

@@ -1,6 +1,6 @@
 """Finds the settings that tell a study's runs apart, and names the runs by them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 Row = Mapping[str, Any]
@@ -14,6 +14,15 @@ ROUND_SHARES = ("rounds_over_f", "rounds_uncovered")
 
 def without_pairings(row: Row) -> dict[str, Any]:
     return {name: value for name, value in row.items() if name.split(".")[0] not in PAIRINGS}
+
+
+def component_names(settings: Any) -> Iterator[str]:
+    """Those in a run's settings, or in one of their values, at any depth."""
+    if isinstance(settings, dict) and isinstance(settings.get("name"), str):
+        yield settings["name"]
+    if isinstance(settings, dict | list):
+        for part in settings.values() if isinstance(settings, dict) else settings:
+            yield from component_names(part)
 
 
 def standings_key(study: str) -> str:

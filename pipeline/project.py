@@ -79,7 +79,8 @@ class Project:
         """A digest of the study as it is written, with the studies and datasets that it names."""
         if study in self.given:
             return self.FROM_PYTHON
-        studies, datasets, named = self.params.studies, {}, {study: self.study(study)}
+        studies, named = self.params.studies, {study: self.study(study)}
+        datasets: dict[str, Any] = {}
         waiting = [study]
         while waiting:
             text = json.dumps(studies[waiting.pop()], default=str)

@@ -34,11 +34,14 @@ class Published:
 def write_published(
     reports: Path, searches: list[Record], records: Iterable[Record], definition: str | None = None
 ) -> None:
-    """Of records with the same key, the first counts."""
+    """Of records with the same key, the first counts. An adopted one replaces the one that it was."""
     lines: dict[str, bytes] = {}
+    replaced = set()
     for record in records:
         kept = {name: record[name] for name in ("format", "key", *_PARTS, "used", *_LABELS) if name in record}
         lines.setdefault(record["key"], as_lines([kept]))
+        replaced.add(record["provenance"].get("adopted_from"))
+    lines = {key: line for key, line in lines.items() if key not in replaced}
     header = as_lines([{"format": FORMAT, "records": len(lines), "searches": searches, "definition": definition}])
     blocks, file = [header, *_blocks(lines)], reports / RECORDS_FILE
     # Another version of liblzma may pack the same text into other bytes, which git would take for a change.

@@ -5,7 +5,6 @@ import os
 from collections.abc import Sequence
 from functools import partial
 from itertools import chain
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fl_modules.errors import InputError

@@ -18,16 +18,24 @@ from .study import Study, labelled
 from .training import Trainer
 
 ACCURACY_POINTS, ERROR_SHARE = 2.0, 1e-6
-_SET_UP = ("device", "torch", "numpy", "path", "precision")
+_SET_UP = ("device", "torch", "numpy", "precision")
+
+
+def has_same_bits(kept: Record, again: Record) -> bool:
+    return all(kept[part] == again[part] for part in ("summary", "series"))
+
+
+def has_same_set_up(kept: Record, again: Record) -> bool:
+    """Whether both come from one kind of CPU with the same libraries, where a run always gives the same bits."""
+    on_cpu = kept["basis"]["numerics"].startswith("cpu")
+    return on_cpu and all(kept["provenance"].get(part) == again["provenance"].get(part) for part in _SET_UP)
 
 
 def verdict(kept: Record, again: Record) -> str:
     """On the same CPU set-up only the same bits will do. Elsewhere rounding differs, and training amplifies it."""
-    if all(kept[part] == again[part] for part in ("summary", "series")):
+    if has_same_bits(kept, again):
         return "bit-equal"
-    same_cpu = kept["basis"]["numerics"].startswith("cpu") and all(
-        kept["provenance"].get(part) == again["provenance"].get(part) for part in _SET_UP
-    )
+    same_cpu = has_same_set_up(kept, again) and kept["provenance"].get("path") == again["provenance"].get("path")
     old, new = kept["summary"], again["summary"]
     if same_cpu or old["status"] != new["status"]:
         return "different"

@@ -163,9 +163,10 @@ class Federated(Simulation[FederatedRun]):
     def _score(self, runs: list[FederatedRun]) -> list[Metrics]:
         bench, held_out = self.bench, upload(runs[0].split.validation, self.bench.device)
         inputs, labels = bench.train.gather(held_out) if len(held_out) else (bench.test.inputs, bench.test.labels)
+        typical = bench.train.inputs[None]  # for BatchNorm, which would otherwise normalise a trigger away
         with timed(runs):
             weights = torch.stack([run.weights for run in runs])
-            accuracies, losses = bench.network.score(weights, inputs[None], labels[None])
+            accuracies, losses = bench.network.score(weights, inputs[None], labels[None], typical)
             known = download({"accuracy": accuracies, "loss": losses, "finite": is_finite(weights)})
         scores = []
         for run, accuracy, loss, finite in zip(runs, known["accuracy"], known["loss"], known["finite"], strict=True):
@@ -173,7 +174,7 @@ class Federated(Simulation[FederatedRun]):
             scores.append({"accuracy": accuracy, "loss": loss})
             with timed([run]):
                 if goal := run.exchange.attack.goal(inputs, labels):
-                    success, _ = bench.network.score(run.weights[None], goal[0][None], goal[1][None])
+                    success, _ = bench.network.score(run.weights[None], goal[0][None], goal[1][None], typical)
                     scores[-1]["attack_success"] = success.item()
         return scores
 

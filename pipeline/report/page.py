@@ -30,6 +30,7 @@ _SECTIONS = {
 _MOST_FIGURES = 6  # of a study in a section
 _LONG = 14  # rows, above which a table starts folded
 _SIZE = ("dataset", "model", "clients", "samples", "rounds", "local_epochs", "validation")
+_COMMITS = ("commit", "modified", "confirmed_commit", "confirmed_modified")
 _MARKDOWN = MarkdownIt("zero").enable(["table", "escape", "list"])
 
 
@@ -51,8 +52,12 @@ class Study:
         missing = len(read_csv(folder / "not_run.csv")) if (folder / "not_run.csv").exists() else 0
         values = {name: [v for v in runs[name].dropna().unique() if v != "0.0"] for name in _SIZE if name in runs}
         size = "; ".join(f"{name} {', '.join(own)}" for name, own in values.items() if own)
-        made = made.reindex(columns=["commit", "modified", "device", "data", "torch"], fill_value="").fillna("")
-        made["commit"] = made["commit"].str[:7] + made.pop("modified").replace("True", " (modified)")
+        made = made.reindex(columns=[*_COMMITS, "device", "data", "torch"], fill_value="").fillna("")
+        first, modified, later, later_modified = (made.pop(name) for name in _COMMITS)
+        confirmed = (" confirmed at " + later.str[:7] + later_modified.replace("True", " (modified)")).where(
+            later != "", ""
+        )
+        made.insert(0, "commit", first.str[:7] + modified.replace("True", " (modified)") + confirmed)
         return cls(folder, len(runs), missing, size, {str(k): ", ".join(own.unique()) for k, own in made.items()})
 
 

@@ -16,7 +16,6 @@ from byzlab.packing import Queue, cost
 from byzlab.project import Project
 from byzlab.stages import planned_runs
 from fl_modules.algorithms.federated import FederatedRun
-from fl_modules.algorithms.workbench import resolve_precision
 from fl_modules.errors import InputError
 from support import TINY, train, write_params
 
@@ -72,11 +71,18 @@ def test_asking_for_an_unusable_card_is_an_error(monkeypatch, wanted):
 
 @pytest.mark.parametrize(
     ("cards", "model", "precision"),
-    [([(9, 0)], "mlp", "bf16"), ([(7, 5)], "mlp", "fp32"), ([(9, 0), (7, 5)], "mlp", "fp32"), ([(9, 0)], "logistic", "fp32")],
+    [
+        ([(9, 0)], "mlp", "bf16"),
+        ([(7, 5)], "mlp", "fp32"),
+        ([(9, 0), (7, 5)], "mlp", "fp32"),
+        ([(9, 0)], "logistic", "fp32"),
+    ],
 )
 def test_the_key_holds_the_precision_that_is_used(folder, monkeypatch, cards, model, precision):
     chosen(monkeypatch, cards, "auto")
-    write_params(mine={**TINY, "model": model, "precision": "auto"}, fixed={**TINY, "model": model, "precision": precision})
+    write_params(
+        mine={**TINY, "model": model, "precision": "auto"}, fixed={**TINY, "model": model, "precision": precision}
+    )
     (auto,), (fixed,) = (planned_runs(Project.open(), name) for name in ("mine", "fixed"))
     assert (auto.values["precision"], auto.key) == (precision, fixed.key)
 
