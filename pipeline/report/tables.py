@@ -74,8 +74,8 @@ def write_spreads(
     note = f"{title}: mean ± standard deviation (seeds)."
     if not all(cell["guaranteed"] for cell in cells):
         note += (
-            " † No guarantee: alone, the rule's does not cover this n and f; with a share, so many of the rounds"
-            " had more attackers than f or than the rule can bear."
+            " † No guarantee in this share of the rounds, or in any if no share is given:"
+            " there were more attackers than f, or the rule's bound does not cover this n and f."
         )
     if any(cell["diverged"] for cell in cells):
         note += " ‡ Includes diverged runs."

@@ -92,7 +92,7 @@ def test_labels_stay_text_and_latex_compiles(folder, trained):
     "study",
     [
         {**TINY, "rounds": 1, "participation": 0.05},
-        {**TINY, "samples": [None, 10], "f": ["expected", 1], "defense": "median"},
+        {**TINY, "samples": [None, 10], "f": ["expected", 1], "defense": "trimmed_mean"},
         {"cases": [TINY, PERSONAL, {"algorithm": "mean_estimation"}]},
         {**PERSONAL, "lambda": [0, 0.5, 1], "weight_decay": [0, 0.1], "lr": 1e30},
         {"algorithm": "mean_estimation", "lambda": [0, 0.5, 1], "sigma": 0, "sigma_h": 0},
