@@ -50,7 +50,8 @@ class Division:
         order = stream(self.seed, "partition").permutation(len(data.labels))
         held = ceil(self.validation * len(order))
         validation, server, rest = np.split(order, [held, held + self.server_samples])
-        if self.clients * (self.samples or 1) > len(rest):
+        each = 1 if self.partition.name == "column" else self.samples or 1  # there `samples` is only a cap
+        if self.clients * each > len(rest):
             asked = f"samples: {self.samples} for each of" if self.samples else "clients:"
             raise InputError(f"{asked} {self.clients} clients is more than the {len(rest)} training examples")
         share, extra = (self.samples, 0) if self.samples else divmod(len(rest), self.clients)

@@ -7,7 +7,7 @@ import byzlab
 from byzlab.contest import open_study
 from byzlab.planning import Planner
 from byzlab.project import Project
-from support import report, write_params
+from support import report, train, write_params
 
 SITES = np.repeat([7, 8, 9], [200, 100, 50])
 DATASETS = {
@@ -41,6 +41,12 @@ def test_the_data_gives_the_partition_and_the_number_of_clients(plan, dataset, s
 
 def test_the_usual_defaults_hold_otherwise(plan):
     assert plan(dataset="table", partition="iid") == plan(dataset="unowned") == ("iid", 100)
+
+
+def test_own_clients_may_have_fewer_examples_than_personalizations_samples(plan, trained):
+    np.savez("data.npz", x=np.eye(60), y=np.arange(60) % 2, client=np.arange(60) % 3)
+    (record,) = train(top={"datasets": DATASETS}, mine={"algorithm": "personalized", "dataset": "arrays", "rounds": 1})
+    assert sum(name.startswith("accuracy_client_") for name in record["summary"]) == 3
 
 
 def test_it_trains_on_them_and_its_reports_stand_in_for_absent_data(plan, folder, trained):
