@@ -8,8 +8,9 @@ from tqdm import tqdm
 from fl_modules.errors import InputError
 
 from .contest import open_study
-from .devices import numerics
 from .planning import Planner
+from .predecessors import Predecessors
+from .progress import replay
 from .project import Project
 from .published import read_published
 from .snapshots import Snapshot
@@ -17,7 +18,7 @@ from .store import DamagedRecordError, digest
 
 
 def unused(project: Project) -> list[Path]:
-    """A run is in use if a report names it, or if today's code would use it for any study or search."""
+    """A run is in use if a report names it, or if today's code would use or could adopt it for any study."""
     snapshot, planner = Snapshot(project), Planner(project)
     reported: set[str] = set()
     for folder in project.root.glob("reports/*/"):
@@ -29,8 +30,10 @@ def unused(project: Project) -> list[Path]:
     for name in project.params.studies:
         study = open_study(planner, name)
         for run in map(planner.draft, study.drafts):
-            # GPUs give every meaning that `precision: auto` can have.
-            wanted |= {digest([own.values, run.basis["code"]]) for own in run.with_numerics(numerics("cuda"))}
+            # What `auto` means depends on the machine.
+            precisions = ("auto", "fp32", "bf16") if run.row.get("precision") == "auto" else ()
+            for values in (run.values, *(run.values | {"precision": own} for own in precisions)):
+                wanted.add(digest([values, run.basis["code"]]))
             if study.is_adaptive:  # whose values are not known without replaying the search
                 tuned_code.add(run.basis["code"])
 
@@ -42,7 +45,15 @@ def unused(project: Project) -> list[Path]:
         code = record["basis"]["code"]
         return key in reported or code in tuned_code or digest([record["settings"], code]) in wanted
 
-    return [project.store.file(key) for key in project.store.keys() if not is_used(key)]  # noqa: SIM118
+    keys = [key for key in project.store.keys() if not is_used(key)]  # noqa: SIM118
+    adoptable = _adoptable(planner) if keys else set()
+    return [project.store.file(key) for key in keys if key not in adoptable]
+
+
+def _adoptable(planner: Planner) -> set[str]:
+    predecessors = Predecessors(planner)
+    missing = (replay(open_study(planner, name)).missing for name in planner.project.params.studies)
+    return {found.record["key"] for runs in missing for found in predecessors.of(runs)}
 
 
 def clean(project: Project, delete: bool, confirmed: bool) -> None:

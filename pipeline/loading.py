@@ -19,6 +19,7 @@ from .publishing import open_experiment, tolerating_outage
 from .report.series import read_thinned
 from .snapshots import BASIS, Snapshot
 from .store import Record
+from .usage import Present
 
 
 def load(project: Project, studies: Sequence[str]) -> None:
@@ -47,6 +48,9 @@ def _say_if_outdated(project: Project, study: str, records: list[Record]) -> Non
     except InputError as error:  # its runs can be browsed all the same
         say(f"{study} cannot be planned, so its records may be outdated: {error}")
         return
+    present = Present.here(project.root)
+    if outdated := sum(bool(present.differing(record.get("used", {}))) for record in records):
+        say(f"{study}: {outdated} records were made with other code or files of the project's, and do not count")
     for part in ("code", "data"):
         today = {None, *(run.basis.get(part) for run in runs)}
         if outdated := sum(record["basis"].get(part) not in today for record in records):

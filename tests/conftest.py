@@ -44,3 +44,14 @@ def trained(monkeypatch):
 
     monkeypatch.setattr(training, "make_workers", lambda params: [Inline()])
     return log
+
+
+@pytest.fixture
+def quick(monkeypatch):
+    """Without MLflow or drawing, which take most of a small study's time."""
+    from matplotlib.figure import Figure
+    from PIL import Image
+
+    for name in ("loading._log", "publishing.publish_studies", "publishing.RunLogger.__call__"):
+        monkeypatch.setattr(f"byzlab.{name}", lambda *_: None)
+    monkeypatch.setattr(Figure, "savefig", lambda _, file, **__: Image.new("RGB", (1, 1)).save(file, "tiff"))

@@ -12,6 +12,7 @@ from pathlib import Path
 from unittest.mock import patch
 
 import pandas as pd
+import psutil
 import pytest
 
 from byzlab import stages
@@ -71,6 +72,18 @@ def command(*words, check=True, **options):
     done = subprocess.run([program, *map(str, words[1:])], capture_output=True, text=True, timeout=600, **options)
     assert not check or done.returncode == 0, done.stdout + done.stderr
     return done
+
+
+def commit(message):
+    """All of the current folder, which becomes a repository if it is none. Returns the commit's name."""
+    command("git", "init")
+    command("git", "add", "-A")
+    command("git", "-c", "user.name=byzlab tests", "-c", "user.email=tests@example.invalid", "commit", "-m", message)
+    return command("git", "rev-parse", "HEAD").stdout.strip()
+
+
+def alive(processes):
+    return [process for process in processes if process.is_running() and process.status() != psutil.STATUS_ZOMBIE]
 
 
 def wait_for(condition, seconds=120):

@@ -75,7 +75,7 @@ def test_plan_says_what_would_train_and_why(project, folder, capsys):
     write_params(mine={**STUDY, "seed": [0, 1, 2]}, search={**TINY, "tune": {"best": {"lr": [0.01, 1]}, "seeds": [9]}})
     text = output(capsys, "plan")
     assert "mine: 2 runs stored, 4 to train\n" in text
-    assert "  2 whose code changed\n" in text
+    assert "  2 whose code or its files changed\n" in text
     assert "  2 with the new seed=2\n" in text
     assert re.search(r"roughly \d\d:\d\d and [\d.]+kB", text)
     assert "search: 0 runs stored, 6 to train next" in text

@@ -8,8 +8,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 from filelock import FileLock
-from matplotlib.figure import Figure
-from PIL import Image
 
 from byzlab import planning, published, stages, worker
 from byzlab.cli import main
@@ -41,14 +39,6 @@ def machine(folder, trained, monkeypatch):
         trained.clear()
 
     return go
-
-
-@pytest.fixture
-def quick(monkeypatch):
-    """Without MLflow or drawing, which take most of a small study's time."""
-    for name in ("loading._log", "publishing.publish_studies", "publishing.RunLogger.__call__"):
-        monkeypatch.setattr(f"byzlab.{name}", lambda *_: None)
-    monkeypatch.setattr(Figure, "savefig", lambda _, file, **__: Image.new("RGB", (1, 1)).save(file, "tiff"))
 
 
 def reports():
@@ -95,18 +85,27 @@ def test_only_what_is_missing_trains_and_needs_its_data(machine, quick, trained,
 
 
 def test_a_gpus_record_stands_for_a_run_with_the_default_precision(machine, quick, trained):
-    machine(STUDY, "a")
+    machine(study := {**STUDY, "model": "mlp"}, "a")
     assert main(["run"]) == 0
     records = read_published(RECORDS.parent).records
     for record in records:
-        record["settings"]["precision"], record["basis"]["numerics"] = "auto", "cuda, torch 2.0"
+        record["settings"]["precision"], record["basis"]["numerics"] = "bf16", "cuda, torch 2.0"
         record["key"] = run_key(record["settings"], record["basis"])
     write_published(RECORDS.parent, [], records)
 
-    machine({**STUDY, "precision": ["auto", "bf16"], "engine": "auto"}, "a")
+    Path("reports/mine/runs.csv").unlink()
+    machine({**study, "precision": ["auto", "fp32"]}, "a")
     assert main(["load"]) == main(["report"]) == 0
     assert report("mine")["key"].tolist() == [record["key"] for record in records]
-    assert report("mine", "not_run.csv")["precision"].tolist() == ["bf16", "bf16"]
+    assert report("mine", "not_run.csv")["precision"].tolist() == ["fp32", "fp32"]
+
+
+def test_part_of_a_study_adds_to_the_published_runs_without_load(machine, quick, trained):
+    machine(STUDY, "a")
+    assert main(["run"]) == 0
+    machine({**STUDY, "seed": [0, 1, 2, 3]}, "a", torch="2.1")
+    assert main(["run", "--only", "seed=2"]) == 0
+    assert (len(trained), report("mine")["seed"].tolist()) == (1, [0, 1, 2])
 
 
 def test_the_parts_of_a_study_add_up_across_machines(machine, quick, trained):

@@ -31,7 +31,7 @@ EDITS = [
     ("fl_modules/settings.py", "_field(0.1, \"The clients' l", "_field(0.05, \"The clients' l", FEDERATED - {"auror"}),
     ("fl_modules/attacks/statistics.py", "epsilon: float = 1.5", "epsilon: float = 1.4", {"auror"}),
     ("fl_modules/geometry.py", "max(1, len(distances)", "max(2, len(distances)", {"krum", "ag_multikrum"}),
-    ("fl_modules/defenses/memory.py", "mix(means,", "mix(rows,", {"ag_multikrum"}),
+    ("fl_modules/defenses/memory.py", "else means,", "else rows,", {"ag_multikrum"}),
     ("fl_modules/defenses/auror.py", "_EXACT_UP_TO = 12", "_EXACT_UP_TO = 11", {"auror"}),
     ("fl_modules/defenses/coordinatewise.py", "trim : rows", "trim + 0 : rows", {"median", "trimmed_mean"}),
     ("fl_modules/engine/training.py", "alpha=-recipe.lr", "alpha=-2 * recipe.lr", FEDERATED),
@@ -98,4 +98,4 @@ def test_only_runs_with_new_keys_train_and_they_get_the_new_code(folder, trained
 
 
 def test_a_digest_does_not_depend_on_the_python_version():
-    assert module_digest(b"def show(row, n=0):\n    return f\"{row['a']!r:>{n}} {n:.2f}\"\n") == "X"
+    assert module_digest(b"def show(row, n=0):\n    return f\"{row['a']!r:>{n}} {n:.2f}\"\n") == "0db6a9139f512f64"

@@ -4,10 +4,11 @@ import json
 import shutil
 from pathlib import Path
 
+import psutil
 import pytest
 
 from byzlab.published import read_published
-from support import ROOT, TINY, command, mlflow_runs, report, write_params
+from support import BIN, ROOT, TINY, alive, command, commit, mlflow_runs, report, wait_for, write_params
 
 pytestmark = pytest.mark.xdist_group("dvc")  # so that their project is made once
 STUDY = {**TINY, "defense": ["none", "multikrum"], "attack": "lie", "byzantine": 6}
@@ -16,11 +17,6 @@ STUDY = {**TINY, "defense": ["none", "multikrum"], "attack": "lie", "byzantine":
 def repro(*more):
     done = command("dvc", "repro", *more)
     return done.stdout + done.stderr
-
-
-def commit(message):
-    command("git", "add", "-A")
-    command("git", "commit", "-m", message)
 
 
 def current(study="mine"):
@@ -70,10 +66,11 @@ def test_a_second_call_trains_nothing_and_a_lost_database_is_rebuilt(project, re
     assert command("git", "status", "--porcelain", "reports", cwd=moved).stdout == ""
 
 
-def test_a_clone_loads_the_records_and_trains_only_a_new_seed(reproduced, folder):
+def test_a_clone_that_pulls_trains_only_a_new_seed(reproduced, folder):
     command("git", "clone", reproduced, folder)
-    command("byzlab", "load")
-    assert current() == set(report("mine")["key"])
+    shutil.rmtree("reports")  # whose records are not the ones to be found
+    command("dvc", "remote", "add", "--default", "shared", reproduced / ".dvc" / "cache")
+    command("dvc", "pull", "train")
     write_params(top={"run": ["mine"], "devices": 1}, mine={**STUDY, "seed": [0, 1]})
     assert "2 runs stored, 2 to train" in repro()
     assert current() == {record["key"] for record in read_published(Path("reports/mine")).records}
@@ -117,11 +114,37 @@ def test_init_uses_the_repository_that_is_there(folder, place):
 
 
 def test_repro_runs_another_study_with_no_edit(project):
-    params = Path("params.yaml").read_bytes()
-    assert "train@other" in command("byzlab", "repro", "other").stdout
-    assert Path("params.yaml").read_bytes() == params
+    before = Path("params.yaml").stat()
+    said = command("byzlab", "repro", "other").stdout
+    assert "train@other" in said and "train@mine" not in said
+    assert (Path("params.yaml").stat().st_mtime_ns, Path("params.yaml").stat().st_ino) == (
+        before.st_mtime_ns,
+        before.st_ino,
+    )
+    assert current("other") == set(report("other")["key"])
     assert report("other")["seed"].tolist() == [7]
     assert json.loads(Path("reports/mine/metrics.json").read_text())
+
+
+def test_a_killed_repro_leaves_nothing_running(project):
+    write_params(top={"run": ["mine"], "devices": 1}, mine=STUDY, other={**TINY, "rounds": 100_000})
+    process = psutil.Popen([BIN / "byzlab", "repro", "other"])
+    wait_for(lambda: list(project.glob("results/other/*")))
+    started = wait_for(lambda: process.children(recursive=True))
+    process.kill()
+    process.wait()
+    wait_for(lambda: not alive(started))
+    assert json.loads(Path("params.yaml").read_text())["run"] == ["mine"]
+
+
+def test_a_file_that_a_rule_reads_retrains_under_dvc(project):
+    Path("rule.py").write_text("def rule(updates):\n    return updates.mean(0) * float(open('k').read())\n")
+    write_params(top={"devices": 1}, mine={**TINY, "defense": "rule.py:rule"})
+    Path("k").write_text("1")
+    assert "1 to train" in repro("train")
+    assert "stage tune" not in repro("train")
+    Path("k").write_text("0")
+    assert "1 to train" in repro("train")
 
 
 def test_a_bad_setting_stops_dvc_before_any_training(project):

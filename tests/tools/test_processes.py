@@ -11,7 +11,7 @@ from distributed import Client
 
 import faults
 from byzlab.store import read_lines
-from support import BIN, PERSONAL, TINY, command, free_port, train, wait_for, write_params
+from support import BIN, PERSONAL, TINY, alive, command, free_port, train, wait_for, write_params
 
 GRID = {**TINY, "defense": ["ag_multikrum", "auror"], "attack": "lie", "byzantine": [3, 6], "seed": [0, 1, 2]}
 # The short runs are a group of their own, which is trained first and stored while the long ones go on.
@@ -19,10 +19,6 @@ ENDLESS = {
     **TINY,
     "cases": [{"model": "logistic", "rounds": 20, "local_epochs": 50}, {"rounds": 1_000_000, "local_epochs": 1}],
 }
-
-
-def alive(processes):
-    return [process for process in processes if process.is_running() and process.status() != psutil.STATUS_ZOMBIE]
 
 
 def test_two_workers_give_the_bytes_of_one(folder):
