@@ -115,7 +115,7 @@ class Learning(Settings):
     )
     lr: float = _field(0.1, "The clients' learning rate.", gt=0)
     precision: Literal["auto", "fp32", "bf16"] = _field(
-        "auto", "Of training's products. `auto` is `bf16` on a GPU that has it, and otherwise `fp32`."
+        "auto", "Of training's products. `auto` is `bf16` on local GPUs that have it, except for `logistic`."
     )
 
     engine: Literal["auto", "lowered", "triton", "graphed", "vmap", "loop"] = _field(
