@@ -73,9 +73,11 @@ class Settings(BaseModel):
     @field_validator("*", mode="before")
     @classmethod
     def _as_typed(cls, value: Any, info: ValidationInfo) -> Any:
-        if isinstance(value, bool):
-            raise InputError(f"{str(value).lower()} is not a value that it takes")
         annotation = cls.model_fields[str(info.field_name)].annotation
+        if isinstance(value, bool):
+            if "on" in get_args(annotation):  # YAML reads a bare `on` or `off` as a truth value
+                return "on" if value else "off"
+            raise InputError(f"{str(value).lower()} is not a value that it takes")
         if get_origin(annotation) is not Literal:
             return value
         if str(value).lower() not in get_args(annotation):
@@ -171,6 +173,11 @@ class Federated(Learning):
     )
     evaluations: int | None = _field(
         None, "How often accuracy is taken, at even steps that end with the last. `null` is in every round.", ge=1
+    )
+    variance: Literal["auto", "on", "off"] = _field(
+        "auto",
+        "Records the honest uploads' variance, which takes a vector for each client: `on`, `off`, "
+        "or `auto`, which is on while clients × parameters is at most 2²⁸ (1 GiB).",
     )
 
     @model_validator(mode="after")

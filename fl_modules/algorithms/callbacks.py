@@ -1,8 +1,9 @@
-"""What happens after each round: metrics, evaluation, checkpoints and progress."""
+"""What happens in and after each round: metrics, evaluation, checkpoints and progress."""
 
 import io
 import pickle
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,14 @@ from .base import Metrics, Run, Simulation
 
 _CHECKPOINT_SHARE = 0.04  # of a stack's time, which leaves room under 5% for a save that is slower than the last
 _SLOW_DISK = 50e6  # bytes a second, assumed until a save has been timed
+
+
+class UploadsCallback(Callback, ABC):
+    """Adds a hook inside a federated round, since the uploads are not kept until the round's end."""
+
+    @abstractmethod
+    def on_honest_uploads(self, run: Run, uploads: torch.Tensor, clients: list[int]) -> Metrics:
+        """Gets the honest participants' finite uploads. Tensors among its metrics cost no further wait for a GPU."""
 
 
 class _AfterRound(Callback):

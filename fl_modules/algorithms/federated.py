@@ -2,24 +2,26 @@
 
 from collections.abc import Sequence
 from itertools import chain
-from math import isfinite, nan
-from statistics import harmonic_mean
+from math import isfinite
 from typing import Any
 
 import numpy as np
 import torch
+from lightning import Callback
 from torch import Tensor
 
 from .. import settings
 from ..context import Context
 from ..data.participation import cohort, honest_clients
 from ..engine import Job, Recipe, train
-from ..geometry import all_finite, finite_rows, is_finite, mean
+from ..geometry import all_finite, finite_rows, is_finite
 from ..means import RunningMeans
 from ..seeds import derive
 from ..transfers import download, pick, upload
-from .base import Metrics, Run, Simulation, average, finish_shared_call, timed
+from .base import Metrics, Run, Simulation, finish_shared_call, timed
+from .callbacks import UploadsCallback
 from .exchange import assumed_attackers, make_exchange
+from .variance import HonestMeans, Variance, mean_variances, records_variance
 from .workbench import Workbench
 
 _SERVER = -1  # the id under which the server trains
@@ -38,7 +40,7 @@ class FederatedRun(Run):
         self.server_lr = config.server_lr or (config.lr if gradient else 1.0)
         self.exchange = make_exchange(config)
         self.momenta = RunningMeans(config.client_momentum)
-        self.honest_means = RunningMeans()  # for eq. 17, whichever defense is in use
+        self.honest_means = HonestMeans() if records_variance(config, bench.network.size) else None
         self.state.update(weights=bench.initial_weights(config.seed), stuck=False)
 
     @property
@@ -62,7 +64,9 @@ class FederatedRun(Run):
         jobs = {client: job(client, self.split.clients[client], self.honest[client]) for client in training.tolist()}
         return {**jobs, _SERVER: job(_SERVER, self.split.server)} if len(self.split.server) else jobs
 
-    def aggregate(self, clients: np.ndarray, trained: list[int], updates: Tensor) -> Metrics:
+    def aggregate(
+        self, clients: np.ndarray, trained: list[int], updates: Tensor, callbacks: Sequence[UploadsCallback] = ()
+    ) -> Metrics:
         """The server's half of a round. `updates` has a row for each of the `trained`."""
         if self.config.client_momentum:
             updates = self._with_momentum(updates, trained)
@@ -72,7 +76,7 @@ class FederatedRun(Run):
         uploads = updates.new_zeros(len(clients), updates.shape[1])
         uploads.index_copy_(0, upload(clients.searchsorted(trained), uploads.device), updates)
         honest = self.honest[clients]
-        variances = self._variances(pick(uploads, honest.nonzero()[0]), clients[honest])
+        measured = self._inspect_honest(pick(uploads, honest.nonzero()[0]), clients[honest], callbacks)
 
         f = assumed_attackers(self.config, int((~honest).sum()))
         sizes = upload(self.sizes[clients], uploads.device).to(uploads) if self.config.weighting == "size" else None
@@ -83,7 +87,7 @@ class FederatedRun(Run):
         decision = self.exchange(uploads, torch.from_numpy(honest), context)
         if decision.aggregate is not None:
             self.state["weights"] = context.as_weights(decision.aggregate)
-        known = download({"kept": decision.kept, **variances})
+        known = download({"kept": decision.kept, **measured})
         return {**_detection(known.pop("kept"), clients, honest), "skipped": int(decision.aggregate is None), **known}
 
     def _with_momentum(self, updates: Tensor, clients: list[int]) -> Tensor:
@@ -91,23 +95,18 @@ class FederatedRun(Run):
         smoothed = self.momenta.add(updates[finite], [clients[row] for row in finite.tolist()])
         return updates.index_copy(0, finite, smoothed)
 
-    def _variances(self, uploads: Tensor, clients: np.ndarray) -> Metrics:
-        """Eq. 17 over the honest participants, which takes at least two of them. The variances stay on the device."""
+    def _inspect_honest(self, uploads: Tensor, clients: np.ndarray, callbacks: Sequence[UploadsCallback]) -> Metrics:
+        """The run is stuck if none of the honest uploads is finite. Those that are go to the callbacks."""
         present = len(clients)
         if not all_finite(uploads):
             finite = finite_rows(uploads)
             uploads, clients = uploads[finite], clients[finite.cpu().numpy()]
         if present:
             self.state["stuck"] = not len(clients)
-        ids = clients.tolist()
-        means = self.honest_means.add(uploads, ids)
-        enough = len(ids) > 1
-        return {
-            "variance_one_round": _variance(uploads) if enough else nan,
-            "variance_multi_round": _variance(means) if enough else nan,
-            # The harmonic mean, because a / t is averaged over clients with different t.
-            "rounds_attended": float(harmonic_mean(self.honest_means.attended(ids))) if enough else nan,
-        }
+        measured: Metrics = {}
+        for callback in callbacks:
+            measured |= callback.on_honest_uploads(self, uploads, clients.tolist())
+        return measured
 
     def timing(self) -> Metrics:
         return {**super().timing(), "defense_seconds": self.exchange.seconds_per_decision}
@@ -124,8 +123,7 @@ class FederatedRun(Run):
             "honest_kept": rate("honest_kept", "honest_present"),
             "loss": series["loss"][-1],
             **({"attack_success": series["attack_success"][-1]} if "attack_success" in series else {}),
-            "variance_one_round": average(series["variance_one_round"]),
-            "variance_multi_round": average(series["variance_multi_round"]),
+            **mean_variances(series),
             "rounds_skipped": sum(series["skipped"]),
         }
 
@@ -133,10 +131,18 @@ class FederatedRun(Run):
 class Federated(Simulation[FederatedRun]):
     def __init__(self, configs: Sequence[settings.Federated], bench: Workbench) -> None:
         super().__init__([FederatedRun(config, bench) for config in configs], bench.network)
+        self._uploads_callbacks: list[UploadsCallback] = []
 
     @property
     def bench(self) -> Workbench:
         return self.runs[0].bench
+
+    def configure_callbacks(self) -> list[Callback]:
+        return [Variance()] if any(run.honest_means for run in self.runs) else []
+
+    def on_fit_start(self) -> None:
+        callbacks = self.trainer.callbacks  # type: ignore[attr-defined]
+        self._uploads_callbacks = [callback for callback in callbacks if isinstance(callback, UploadsCallback)]
 
     def play_round(self, runs: list[FederatedRun]) -> list[Metrics]:
         return self.together(runs, self._play, alike=lambda run: None)
@@ -157,7 +163,7 @@ class Federated(Simulation[FederatedRun]):
         metrics = []
         for run, clients, own, rows in zip(runs, cohorts, jobs, updates.split([len(own) for own in jobs]), strict=True):
             with timed([run]):
-                metrics.append(run.aggregate(clients, list(own), rows))
+                metrics.append(run.aggregate(clients, list(own), rows, self._uploads_callbacks))
         return metrics
 
     def _score(self, runs: list[FederatedRun]) -> list[Metrics]:
@@ -182,10 +188,6 @@ class Federated(Simulation[FederatedRun]):
 def _examples_seen(job: Job) -> int:
     recipe, size = job.recipe, len(job.examples)
     return min(size, recipe.batch_size) if recipe.one_gradient else size * recipe.epochs
-
-
-def _variance(rows: Tensor) -> Tensor:
-    return (rows - mean(rows)).square_().sum().double() / len(rows)
 
 
 def _detection(flags: list[float] | None, clients: np.ndarray, honest: np.ndarray) -> Metrics:

@@ -1,5 +1,6 @@
 """The variance stage: eq. 17 for one round's uploads and for running means, and Proposition 1's a/t + b."""
 
+from dataclasses import replace
 from math import nan
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,10 @@ from .statistics import number, spread
 from .tables import shown_axes, write_spreads
 
 _KINDS = {"variance_one_round": "one round", "variance_multi_round": "running mean"}
+_NOT_RECORDED = (
+    "The variance was not recorded in {count} of {total} runs: `variance` is `off`, or it is `auto` and "
+    "clients × parameters is too large. `variance: on` records it."
+)
 
 
 def fit_inverse(attended: np.ndarray, variance: np.ndarray) -> Cell:
@@ -28,6 +33,13 @@ def fit_inverse(attended: np.ndarray, variance: np.ndarray) -> Cell:
 
 
 def write_variance(results: Results, folder: Path) -> None:
+    recorded = [index for index in results.runs.index if "variance_one_round" in results.records[index]["series"]]
+    total = len(results.runs)
+    left_out = _NOT_RECORDED.format(count=total - len(recorded), total=total) if len(recorded) < total else ""
+    if not recorded:
+        (folder / "table3_variance.md").write_text(f"{left_out}\n", "utf-8")
+        return
+    results = replace(results, runs=results.runs.loc[recorded])
     axes = shown_axes(results)
     following = followers(results.runs, axes)
     cells = [
@@ -36,7 +48,7 @@ def write_variance(results: Results, folder: Path) -> None:
         for name, kind in _KINDS.items()
     ]
     across = "participation" if "participation" in axes else "uploads"
-    title = "Variance of the honest participants' vectors, averaged over all rounds"
+    title = f"{left_out} Variance of the honest participants' vectors, averaged over all rounds".lstrip()
     write_spreads(folder / "table3_variance", cells, [*axes, "uploads"], across, title, following)
 
     fits, by_round = [], []
@@ -51,6 +63,7 @@ def write_variance(results: Results, folder: Path) -> None:
         [*(show(fit[axis]) for axis in (*axes, *following)), *(number(fit[name]) for name in shown)] for fit in fits
     ]
     note = "The variance of running means, as a mean over seeds, fitted by a/t + b in the rounds attended t."
+    note = f"{left_out} {note}".lstrip()
     write_text_tables(folder / "fit", [*axes, *following, "a", "b", "R²", "RMS residual"], rows, note)
     _draw(results, folder)
 
