@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.func import functional_call
 from torch.overrides import TorchFunctionMode
 
+from ..errors import InputError
 from ..seeds import stream
 from ..transfers import upload
 from .layers import Parameters
@@ -39,6 +40,11 @@ def has_batch_norm(module: nn.Module, sample: Tensor) -> bool:
 def needs_two_examples(module: nn.Module, sample: Tensor) -> bool:
     """Whether some BatchNorm gets only one value a channel from each example."""
     return any(_is_lone(x[:1]) for x in _normalised_inputs(module, sample))
+
+
+def check_batch_size(batch_size: int, needs_two: bool) -> None:
+    if needs_two and batch_size == 1:
+        raise InputError("batch_size: this model's BatchNorm needs batches of at least 2 examples")
 
 
 def _neutral(x: Tensor) -> Statistics:

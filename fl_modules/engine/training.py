@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..errors import InputError
 from ..transfers import upload
+from .batch_norm import check_batch_size
 from .batches import Batch, Examples, batch_sizes, minibatches
 from .network import Network
 
@@ -59,8 +59,7 @@ def train(network: Network, data: Examples, jobs: Sequence[Job]) -> Tensor:
         updates.index_copy_(0, upload(torch.tensor(own), updates.device), results)
 
     for (recipe, _, width), positions in alike.items():
-        if network.needs_two_examples and recipe.batch_size == 1:
-            raise InputError("batch_size: this model's BatchNorm needs batches of at least 2 examples")
+        check_batch_size(recipe.batch_size, network.needs_two_examples)
         network.in_chunks(len(positions), partial(fill, positions, width), min(width, recipe.batch_size))
     return updates
 
