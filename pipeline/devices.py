@@ -6,7 +6,6 @@ from functools import cache
 from pathlib import Path
 from string import ascii_lowercase
 
-import psutil
 import torch
 from loky import cpu_count
 
@@ -16,7 +15,6 @@ from fl_modules.errors import InputError
 from .config import Params
 from .project import say
 
-_WORKER_BYTES = 3 << 29  # torch, and CIFAR-10 in float32
 _say_once = cache(say)
 
 
@@ -37,7 +35,7 @@ def worker_devices(params: Params) -> list[str]:
     """One for each usable GPU or, with none, for each core that this process may use."""
     wanted = params.devices
     visible = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
-    cores = ["cpu"] * max(1, min(cpu_count(), psutil.virtual_memory().total // _WORKER_BYTES))
+    cores = ["cpu"] * cpu_count()
     if wanted == "cpu":
         devices = cores
     elif wanted == "auto":

@@ -7,6 +7,7 @@ from tqdm import tqdm
 
 from fl_modules.errors import TrainingError
 
+from .budget import Budget
 from .contest import open_study
 from .executors import make_workers
 from .executors.task import Failure, Worker
@@ -38,9 +39,9 @@ def forecast(project: Project, name: str) -> str:
     if not missing:
         return text
     reasons = _reasons(missing, Snapshot(project).runs(name))
-    seconds, size = _estimate(project, missing)
-    costs = f"roughly {tqdm.format_interval(seconds)} and {tqdm.format_sizeof(size, 'B')}"
-    lines = [*(f"{count} {reason}" for reason, count in reasons.most_common()), costs]
+    lines = [f"{count} {reason}" for reason, count in reasons.most_common()]
+    budget = Budget(project)
+    lines += [budget.describe(missing), budget.refusal(missing) or _costs(project, missing, budget)]
     if earlier := Predecessors(study.planner).of(missing):
         lines.append(f"{len(earlier)} are stored from an earlier byzlab; `byzlab verify --adopt {name}` may keep them")
     return "\n  ".join([text, *lines])
@@ -66,8 +67,8 @@ def _reasons(missing: list[Planned], before: list[Reported]) -> Counter[str]:
     return Counter(map(reason, missing))
 
 
-def _estimate(project: Project, runs: list[Planned]) -> tuple[float, float]:
-    """Seconds and bytes, scaled up from a few rounds of each kind of run, which are then thrown away."""
+def _costs(project: Project, runs: list[Planned], budget: Budget) -> str:
+    """Time and disk space, scaled up from a few rounds of each kind of run, which are then thrown away."""
     workers = make_workers(project.params)
     seconds = size = 0.0
     try:
@@ -84,7 +85,8 @@ def _estimate(project: Project, runs: list[Planned]) -> tuple[float, float]:
     finally:
         for worker in workers:
             worker.close()
-    return seconds / min(len(workers), len(runs)), size
+    seconds /= min(budget.workers(runs, len(workers)), len(runs))
+    return f"roughly {tqdm.format_interval(seconds)} and {tqdm.format_sizeof(size, 'B')} on disk"
 
 
 def _probe(project: Project, worker: Worker, runs: list[Planned], rounds: int) -> list[Record]:

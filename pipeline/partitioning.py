@@ -3,14 +3,17 @@
 import io
 
 import numpy as np
+import torch
+from torch import nn
 
 from fl_modules.algorithms.workbench import division
 from fl_modules.data import Dataset
+from fl_modules.engine.batch_norm import check_batch_size, needs_two_examples
 from fl_modules.errors import InputError
 from fl_modules.files import write_atomically
 from fl_modules.models import make_model
 from fl_modules.plugins import describe_error
-from fl_modules.settings import Learning
+from fl_modules.settings import Federated, Learning
 
 from .loaded import Loaded
 from .naming import describe
@@ -40,7 +43,7 @@ def divide(project: Project, study: str, runs: list[Planned]) -> tuple[dict[str,
                 summary += _reported_counts(project, study, [run for _, run in divisions.values()])
                 continue
             data = own[0][0].dataset.build().load(project.data)
-            for settings in {run.row["model"]: settings for settings, run in own}.values():
+            for settings in {(run.row["model"], run.row.get("batch_size") == 1): s for s, run in own}.values():
                 _check_model(settings, data)
             for name, (settings, run) in divisions.items():
                 split = division(settings).split(data)
@@ -83,8 +86,14 @@ def _by_division(rows: list[Text]) -> dict[object, list[Text]]:
 
 
 def _check_model(settings: Learning, data: Dataset) -> None:
+    module = checked_model(settings, data)
+    if isinstance(settings, Federated) and settings.batch_size == 1:
+        check_batch_size(settings.batch_size, needs_two_examples(module, torch.zeros(2, *data.inputs.shape[1:])))
+
+
+def checked_model(settings: Learning, data: Dataset) -> nn.Module:
     try:
-        make_model(settings.model, data.inputs.shape[1:], len(data.classes))
+        return make_model(settings.model, data.inputs.shape[1:], len(data.classes))
     except InputError as error:
         raise InputError(f"model: {error}") from None
     except Exception as error:

@@ -15,6 +15,7 @@ from tqdm import tqdm
 from fl_modules.errors import TrainingError
 from fl_modules.files import write_atomically
 
+from .budget import Budget
 from .executors import make_workers
 from .executors.task import Failure, Task, Worker, WorkerLostError
 from .naming import names
@@ -54,6 +55,7 @@ class Trainer:
     def __init__(self, project: Project) -> None:
         self.project = project
         self._workers: list[Worker] = []
+        self._budget = Budget(project)
 
     def __enter__(self) -> Self:
         return self
@@ -68,9 +70,10 @@ class Trainer:
         say(f"{title}: {len(runs) - len(missing)} runs stored, {len(missing)} to train")
         if not missing:
             return
-        self._workers = self._workers or make_workers(self.project.params)
+        self._budget.check(title, missing)
+        workers = self._workers_for(missing)
         with TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
-            job = _Job(self.project, missing, self._workers, Path(scratch))
+            job = _Job(self.project, missing, workers, Path(scratch))
             job.follow(title, on_stored)
         for run in runs:
             if used := job.used.get(run.key):
@@ -82,6 +85,17 @@ class Trainer:
                 reasons.setdefault(reason, []).append(by_key[key])
             report = "\n".join(f"{'; '.join(failed)}\n{reason}" for reason, failed in reasons.items())
             raise TrainingError(f"{len(job.failed)} runs of {title} failed, and the others are stored:\n{report}")
+
+    def _workers_for(self, runs: list[Planned]) -> list[Worker]:
+        self._workers = self._workers or make_workers(self.project.params)
+        count = self._budget.workers(runs, len(self._workers))
+        if count < min(len(self._workers), len(runs)):
+            say(f"Memory allows {count} of the {len(self._workers)} workers.")
+        if idle := self._workers[count:]:
+            for worker in idle:  # which may hold the memory of earlier runs
+                worker.close()
+            self._workers[count:] = make_workers(self.project.params)[count:]
+        return self._workers[:count]
 
 
 class _Job:
@@ -141,10 +155,11 @@ class _Job:
 
     def _limit(self, worker: Worker, group: Group) -> int:
         waiting = list(group.waiting)
-        largest = sorted(waiting, key=lambda run: run.settings.clients)[-1:]
+        # The costliest run of each size and defense, which between them decide the memory.
+        typical = {(run.settings.clients, run.settings.defense.label): run for run in reversed(waiting)}
         for _ in range(_MOST_LOSSES if waiting and group.most > 1 else 0):
             with suppress(WorkerLostError):
-                limit = worker.call("stack_limit", task_for(self.project, [*waiting[:1], *largest]))
+                limit = worker.call("stack_limit", task_for(self.project, list(typical.values())))
                 return 1 if isinstance(limit, Failure) else limit  # training will meet and report the failure
         return 1
 

@@ -30,11 +30,10 @@ from fl_modules.settings import Learning, parse_settings
 from .code import Code
 from .devices import device_name, numerics
 from .executors.task import Task
+from .footprint import Dimensions, cpu_stack, run_bytes, runs_in
 from .planning import code_roots
 
-_CPU_STACK = {"federated": 6, "personalized": 4, "mean_estimation": 250}
-_CPU_SMALL = 10_000  # parameters, below which starting a Trainer is a noticeable part of a run
-_CPU_BYTES = 1 << 30
+_MOST_ON_A_GPU = 1000
 _GPU_SHARE = 0.4  # of free memory, for the runs' own state; the engine takes its share beside it
 _benches: dict[str, Workbench] = {}
 _datasets: dict[str, Dataset] = {}
@@ -46,16 +45,12 @@ def stack_limit(task: Task, device: str) -> int:
     prepare(device)
     configs = [parse_settings(written) for written in task.settings]
     first = configs[0]
-    if not isinstance(first, Learning):
-        return _CPU_STACK[first.algorithm]
-    network = _bench(first, task, device).network
-    # Every client's running mean, for the variance and for a defense with memory, and a round's uploads.
-    vectors = max(c.clients * (2 + 3 * getattr(c, "participation", c.clients)) for c in configs)
-    if network.on_cpu:  # small stacks finish, and so are stored, sooner
-        most, room = _CPU_STACK[first.algorithm] if network.size < _CPU_SMALL else 1, float(_CPU_BYTES)
-    else:
-        most, room = 1000, _GPU_SHARE * free_gpu_bytes(network.device)
-    return max(1, min(most, int(room / (4 * network.size * vectors))))
+    bench = _bench(first, task, device) if isinstance(first, Learning) else None
+    dimensions = Dimensions.of(bench.module(), bench.data) if bench else Dimensions()
+    each = max(run_bytes(config, dimensions) for config in configs)
+    if bench and not bench.network.on_cpu:
+        return min(_MOST_ON_A_GPU, runs_in(_GPU_SHARE * free_gpu_bytes(bench.network.device), each))
+    return cpu_stack(first.algorithm, dimensions, each)
 
 
 def train_stack(
