@@ -233,7 +233,8 @@ def run(project: Project, names: Sequence[str], only: Sequence[str] = ()) -> Non
         if only:  # its tables will hold the published runs too
             take_in_lacking(project, name, read_published(project.reports(name)).records)
         with noting_path():
-            fetch_to_train(_open(project, name), only)
+            fetch_to_train(study := _open(project, name), only)
+            _check_memory(study, only)
     with project.turn():
         for name in names:
             for stage in (tune, partition, partial(train, only=only), tables, variance):
@@ -241,6 +242,19 @@ def run(project: Project, names: Sequence[str], only: Sequence[str] = ()) -> Non
                     stage(project, name)
         report(project)
         publish(project, names)
+
+
+def _check_memory(study: "Study", only: Sequence[str]) -> None:
+    """Before any study trains. A search's runs are not known yet, and are checked as they come."""
+    from .budget import Budget
+    from .planning import chosen
+    from .training import stored
+
+    if not study.is_adaptive:
+        missing = [run for run in chosen(study.runs({}), only) if stored(study.project, run) is None]
+        with study.project.document.blame("studies", study.name):
+            if refusal := Budget(study.project).refusal(missing):
+                raise InputError(refusal)
 
 
 def _open(project: Project, name: str) -> "Study":
