@@ -27,7 +27,7 @@ def folder(tmp_path, monkeypatch):
 @pytest.fixture
 def trained(monkeypatch):
     """Trains in this process, which saves starting workers, and lists the settings of every run trained."""
-    from byzlab import training
+    from byzlab import forecast, training
     from byzlab.executors.task import perform
 
     log = []
@@ -42,7 +42,8 @@ def trained(monkeypatch):
         def close(self):
             pass
 
-    monkeypatch.setattr(training, "make_workers", lambda params: [Inline()])
+    for module in (training, forecast):
+        monkeypatch.setattr(module, "make_workers", lambda params: [Inline()])
     return log
 
 
