@@ -13,8 +13,8 @@ def run(study: str, settings: Mapping[str, Any] | None = None) -> "DataFrame":
     The study is that of `params.yaml`, unless its `settings` are given.
     """
     from . import stages
-    from .project import Project
-    from .report.results import Results
+    from .project.folder import Project
+    from .reporting.results import Results
 
     project = Project.open({study: settings} if settings is not None else None)
     stages.run(project, [study])

@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from .project import Project
+    from .project.folder import Project
 
 Arguments = argparse.Namespace
 
 
 def _project(arguments: Arguments) -> "Project":
-    from .project import Project
+    from .project.folder import Project
 
     devices = getattr(arguments, "devices", None)
     if devices is None:
@@ -31,46 +31,46 @@ def _run(arguments: Arguments) -> None:
 
 
 def _load(arguments: Arguments) -> None:
-    from .loading import load
+    from .commands.load import load
 
     load(_project(arguments), arguments.studies)
 
 
 def _report(arguments: Arguments) -> None:
-    from .interim import report_stored
+    from .commands.report import report_stored
 
     project = _project(arguments)
     report_stored(project, arguments.studies or project.params.run)
 
 
 def _repro(arguments: Arguments) -> int:
-    from .repro import repro
+    from .commands.repro import repro
 
     return repro(_project(arguments), arguments.studies)
 
 
 def _init(arguments: Arguments) -> None:
-    from .scaffold import init
+    from .commands.init import init
 
     init(arguments.folder)
 
 
 def _list(arguments: Arguments) -> None:
-    from . import catalogue
+    from .commands import list as catalogue
 
     sections = catalogue.settings() if arguments.what == "settings" else catalogue.components()
     print((catalogue.as_markdown if arguments.markdown else catalogue.as_text)(sections), end="")
 
 
 def _check(arguments: Arguments) -> int:
-    from .catalogue import check
-    from .config import Document
+    from .commands.list import check
+    from .project.params import Document
 
     return 0 if check(Document(arguments.component, "the component").data(), arguments.attack) else 1
 
 
 def _plan(arguments: Arguments) -> None:
-    from .forecast import forecast
+    from .commands.plan import forecast
 
     project = _project(arguments)
     for study in arguments.studies or project.params.run:
@@ -78,14 +78,14 @@ def _plan(arguments: Arguments) -> None:
 
 
 def _audit(arguments: Arguments) -> None:
-    from .audit import audit
-    from .audit_text import FORMATS
+    from .commands.audit import audit
+    from .commands.audit_formats import FORMATS
 
     print(FORMATS[arguments.format](audit(_project(arguments), arguments.old, arguments.new)))
 
 
 def _trace(arguments: Arguments) -> None:
-    from .tracing import trace
+    from .commands.trace import trace
 
     print(trace(_project(arguments), arguments.study, arguments.cell))
 
@@ -93,8 +93,8 @@ def _trace(arguments: Arguments) -> None:
 def _verify(arguments: Arguments) -> int:
     from fl_modules.errors import InputError
 
-    from .adopting import adopt
-    from .verifying import verify
+    from .adoption.adopting import adopt
+    from .commands.verify import verify
 
     if arguments.earlier and not arguments.adopt:
         raise InputError("--earlier goes with --adopt")
@@ -106,7 +106,7 @@ def _verify(arguments: Arguments) -> int:
 
 
 def _gc(arguments: Arguments) -> None:
-    from .cleaning import clean
+    from .commands.gc import clean
 
     clean(_project(arguments), arguments.delete, arguments.yes)
 
@@ -212,8 +212,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parser().parse_args(argv)
     from fl_modules.errors import InputError, TrainingError
 
-    from .processes import stop_cleanly
-    from .store import DamagedRecordError
+    from .execution.processes import stop_cleanly
+    from .records.store import DamagedRecordError
 
     stop_cleanly()
     try:

@@ -11,18 +11,18 @@ from fl_modules.errors import InputError
 from fl_modules.files import write_atomically
 from fl_modules.plugins import noting_path
 
-from .grid import is_adaptive
-from .naming import axes, standings_key, trials_key
-from .overview import write_overview
-from .project import Project, say
-from .pulled import take_in_pulled
-from .report.formats import fresh, write_or_remove
-from .snapshots import Snapshot, as_text
-from .store import read_lines, write_lines
+from .planning.grid import is_adaptive
+from .project.folder import Project, say
+from .project.pulled import take_in_pulled
+from .project.reported import Snapshot, as_text
+from .records.rows import axes, standings_key, trials_key
+from .records.store import read_lines, write_lines
+from .reporting.formats import fresh, write_or_remove
+from .reporting.overview import write_overview
 
 if TYPE_CHECKING:
-    from .planning import Planned
-    from .study import Outcomes, Study
+    from .planning.planner import Planned
+    from .studies.study import Outcomes, Study
 
 _CODE = {
     "tune": ("contest", "report.tuning"),
@@ -37,11 +37,11 @@ def plan(project: Project) -> None:
 
     That is a digest of each study's settings, defaults, data and code, and of each later stage's code.
     """
-    from .code import own_symbol
-    from .contest import open_study
-    from .fetching import fetch_to_train
-    from .fingerprints import fingerprint
-    from .planning import Planner
+    from .planning.code_digests import own_symbol
+    from .planning.planner import Planner
+    from .studies.fetching import fetch_to_train
+    from .studies.fingerprints import fingerprint
+    from .studies.suite_study import open_study
 
     take_in_pulled(project)
     planner, folder = Planner(project), project.root / "results" / "_plans"
@@ -61,9 +61,9 @@ def tune(project: Project, name: str) -> None:
     if not is_adaptive(project.study(name)):
         write_searches(project, name, {}, [])
         return
-    from .fetching import fetch_to_train
-    from .partitioning import divide
-    from .training import Trainer
+    from .execution.scheduler import Trainer
+    from .reporting.partition_table import divide
+    from .studies.fetching import fetch_to_train
 
     study = _open(project, name)
     fetch_to_train(study)
@@ -89,7 +89,7 @@ def write_searches(project: Project, name: str, outcomes: "Outcomes", trials: li
         write_atomically(project.reports(name) / "tuned.json", json.dumps(chosen, indent=1).encode() + b"\n")
         if own:
             say("\n".join(f"{outcome['name']}: chose {outcome['chosen']}" for outcome in own))
-            from .report.tuning import write_tuning
+            from .reporting.trials import write_tuning
 
             write_tuning(own, folder, drawn=standings_key(name) not in outcomes)
         else:
@@ -97,19 +97,19 @@ def write_searches(project: Project, name: str, outcomes: "Outcomes", trials: li
 
 
 def partition(project: Project, name: str) -> None:
-    from .partitioning import write_partitions
+    from .reporting.partition_table import write_partitions
 
     write_partitions(project, name, planned_runs(project, name))
 
 
 def train(project: Project, name: str, only: Sequence[str] = ()) -> None:
     """With `only`, it trains the runs that match, and exports all that are stored."""
-    from .fetching import fetch_to_train
-    from .fingerprints import settle
-    from .planning import chosen
-    from .publishing import RunLogger
-    from .study import labelled
-    from .training import Trainer
+    from .execution.scheduler import Trainer
+    from .planning.planner import chosen
+    from .studies.fetching import fetch_to_train
+    from .studies.fingerprints import settle
+    from .studies.study import labelled
+    from .tracking.syncing import RunLogger
 
     study, outcomes = _open(project, name), read_searches(project, name)
     runs = study.runs(outcomes)
@@ -131,8 +131,8 @@ def export(project: Project, name: str, runs: list["Planned"], whole: bool) -> N
 
     The others then carry the `axes` of the whole study.
     """
-    from .study import labelled
-    from .training import stored
+    from .execution.scheduler import stored
+    from .studies.study import labelled
 
     missing = {} if whole else {run.key: run for run in runs if stored(project, run) is None}
     varying = axes([run.row for run in runs]) if missing else []
@@ -159,8 +159,8 @@ def write_not_run(project: Project, name: str, missing: list["Planned"], varying
 
 
 def tables(project: Project, name: str) -> None:
-    from .published import Published, read_published, without_timings, write_published
-    from .report.study import write_study
+    from .records.published import Published, read_published, without_timings, write_published
+    from .reporting.study_report import write_study
 
     outcomes, reports = read_searches(project, name), project.reports(name)
     standings = outcomes.get(standings_key(name), [])
@@ -198,8 +198,8 @@ def variance(project: Project, name: str) -> None:
         if standings_key(name) in read_searches(project, name):
             (folder / "README.md").write_text("A study with a suite has no variance analysis.\n")
         elif any(record["row"]["algorithm"] == "federated" for record in read_lines(project.export(name))):
-            from .report.results import Results
-            from .report.variance import write_variance
+            from .reporting.results import Results
+            from .reporting.variance import write_variance
 
             write_variance(Results.read(project.export(name)).by_algorithm()["federated"], folder)
         else:
@@ -207,7 +207,7 @@ def variance(project: Project, name: str) -> None:
 
 
 def publish(project: Project, names: Sequence[str] | None = None) -> None:
-    from .publishing import publish_studies
+    from .tracking.syncing import publish_studies
 
     publish_studies(project, project.params.run if names is None else names)
 
@@ -222,9 +222,9 @@ FOR_ALL = {"plan": plan, "report": report, "publish": publish}
 
 def run(project: Project, names: Sequence[str], only: Sequence[str] = ()) -> None:
     """What `dvc repro` does, in one process."""
-    from .fetching import fetch_to_train
-    from .loaded import take_in_lacking
-    from .published import read_published
+    from .project.loaded import take_in_lacking
+    from .records.published import read_published
+    from .studies.fetching import fetch_to_train
 
     take_in_pulled(project)
     for name in names:
@@ -246,9 +246,9 @@ def run(project: Project, names: Sequence[str], only: Sequence[str] = ()) -> Non
 
 def _check_memory(study: "Study", only: Sequence[str]) -> None:
     """Before any study trains. A search's runs are not known yet, and are checked as they come."""
-    from .budget import Budget
-    from .planning import chosen
-    from .training import stored
+    from .execution.budget import Budget
+    from .execution.scheduler import stored
+    from .planning.planner import chosen
 
     if not study.is_adaptive:
         missing = [run for run in chosen(study.runs({}), only) if stored(study.project, run) is None]
@@ -258,8 +258,8 @@ def _check_memory(study: "Study", only: Sequence[str]) -> None:
 
 
 def _open(project: Project, name: str) -> "Study":
-    from .contest import open_study
-    from .planning import Planner
+    from .planning.planner import Planner
+    from .studies.suite_study import open_study
 
     return open_study(Planner(project), name)
 

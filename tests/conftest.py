@@ -27,8 +27,9 @@ def folder(tmp_path, monkeypatch):
 @pytest.fixture
 def trained(monkeypatch):
     """Trains in this process, which saves starting workers, and lists the settings of every run trained."""
-    from byzlab import forecast, training
-    from byzlab.executors.task import perform
+    from byzlab.commands import plan as forecast
+    from byzlab.execution import scheduler as training
+    from byzlab.execution.task import perform
 
     log = []
 

@@ -16,8 +16,8 @@ import psutil
 import pytest
 
 from byzlab import stages
-from byzlab.project import Project
-from byzlab.store import read_lines
+from byzlab.project.folder import Project
+from byzlab.records.store import read_lines
 from fl_modules.algorithms.federated import Federated
 from fl_modules.algorithms.fitting import fit
 from fl_modules.algorithms.personalized import Personalized

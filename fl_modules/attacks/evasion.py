@@ -12,7 +12,7 @@ from ..geometry import directions, mean
 from ..seeds import derive
 from .base import View
 from .registry import ATTACKS
-from .statistics import deviation
+from .statistical import deviation
 from .wrappers import Disguise, Wrapper, with_someone
 
 

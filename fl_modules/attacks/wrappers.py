@@ -12,7 +12,7 @@ from ..errors import InputError
 from ..geometry import mean, norms
 from .base import Attack, Poison, View
 from .registry import ATTACKS
-from .statistics import deviation
+from .statistical import deviation
 
 
 def with_someone(view: View) -> View:

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from . import arrays, builtin, images, tables  # noqa: F401 (they register)
+from . import arrays, builtin, images, tabular  # noqa: F401 (they register)
 from .partitions import PARTITIONS
 from .registry import DATASETS
 from .source import Dataset, Source

@@ -5,6 +5,7 @@ from typing import Any
 from ..registry import Choice, Spec
 from . import (  # noqa: F401 (they register)
     auror,
+    average_of_gradients,
     clipping,
     collusion_graph,
     coordinatewise,
@@ -12,7 +13,6 @@ from . import (  # noqa: F401 (they register)
     foolsgold,
     geometric_median,
     krum,
-    memory,
     neighbours,
     signguard,
     spectral,

@@ -9,9 +9,11 @@ import torch
 from fl_modules.engine.memory import reuse_freed_memory
 from fl_modules.errors import unknown
 
-from ..config import Params
-from ..devices import device_name, worker_devices
-from . import commands, defenses, training
+from ..planning.devices import device_name, worker_devices
+from ..project.params import Params
+from . import local_training as training
+from . import rules as defenses
+from . import whole_commands as commands
 from .timing import Bench
 
 _PARTS = {

@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 from byzlab.cli import main
-from byzlab.code import Code
-from byzlab.project import Project
-from byzlab.store import run_key
+from byzlab.planning.code_digests import Code
+from byzlab.project.folder import Project
+from byzlab.records.store import run_key
 from fl_modules.defenses import coordinatewise
 from support import ROOT, TINY, commit, report, train, write_params
 

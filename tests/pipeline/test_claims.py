@@ -8,11 +8,11 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from byzlab.claims import ag, personalization, write_ledgers
-from byzlab.claims.verdicts import direction, judge, size
-from byzlab.published import RECORDS_FILE, write_published
-from byzlab.report.formats import write_csv
-from byzlab.store import run_key
+from byzlab.records.published import RECORDS_FILE, write_published
+from byzlab.records.store import run_key
+from byzlab.reporting.claims import ag, personalization, write_ledgers
+from byzlab.reporting.claims.verdicts import direction, judge, size
+from byzlab.reporting.formats import write_csv
 from support import ROOT
 
 JITTER = np.array([-0.2, -0.1, 0, 0.1, 0.2])

@@ -6,11 +6,11 @@ import pytest
 import torch
 
 import byzlab
-from byzlab.guarantees import coverage
-from byzlab.published import read_published, without_labels
-from byzlab.rehearsal import Rehearsal
-from byzlab.report.results import Results
-from byzlab.report.statistics import mean_and_std, spread
+from byzlab.planning.guarantees import coverage
+from byzlab.planning.preflight import Rehearsal
+from byzlab.records.published import read_published, without_labels
+from byzlab.reporting.results import Results
+from byzlab.reporting.spreads import mean_and_std, spread
 from fl_modules import make_defense
 from fl_modules.algorithms.exchange import assumed_attackers
 from fl_modules.errors import InputError, NotApplicableError

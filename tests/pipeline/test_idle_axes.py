@@ -2,10 +2,10 @@
 
 import pytest
 
-from byzlab import suite
-from byzlab.contest import open_study
-from byzlab.planning import Planner
-from byzlab.project import Project
+from byzlab.planning.planner import Planner
+from byzlab.project.folder import Project
+from byzlab.studies import suite
+from byzlab.studies.suite_study import open_study
 from fl_modules.errors import InputError
 from support import PERSONAL, ROOT, TINY, write_params
 

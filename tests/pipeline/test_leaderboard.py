@@ -5,13 +5,14 @@ import numpy as np
 import pytest
 
 import byzlab
-from byzlab import stages, suite
-from byzlab.contest import open_study
-from byzlab.planning import Planner
-from byzlab.project import Project
-from byzlab.rehearsal import Rehearsal
-from byzlab.report import leaderboard
-from byzlab.store import digest
+from byzlab import stages
+from byzlab.planning.planner import Planner
+from byzlab.planning.preflight import Rehearsal
+from byzlab.project.folder import Project
+from byzlab.records.store import digest
+from byzlab.reporting import leaderboard
+from byzlab.studies import suite
+from byzlab.studies.suite_study import open_study
 from fl_modules.defenses import DEFENSES
 from fl_modules.errors import InputError
 from fl_modules.settings import parse_settings

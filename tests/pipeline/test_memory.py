@@ -6,12 +6,13 @@ from pathlib import Path
 
 import pytest
 
-from byzlab import budget, memory_limits, stages
-from byzlab.budget import Budget
-from byzlab.footprint import Dimensions, run_bytes
-from byzlab.forecast import forecast
-from byzlab.memory_limits import Limit
-from byzlab.project import Project
+from byzlab import stages
+from byzlab.commands.plan import forecast
+from byzlab.execution import budget, memory_limits
+from byzlab.execution.budget import Budget
+from byzlab.execution.footprint import Dimensions, run_bytes
+from byzlab.execution.memory_limits import Limit
+from byzlab.project.folder import Project
 from fl_modules.errors import InputError
 from fl_modules.settings import parse_settings
 from support import PERSONAL, TINY, train, write_params

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import byzlab
-from byzlab.contest import open_study
-from byzlab.planning import Planner
-from byzlab.project import Project
+from byzlab.planning.planner import Planner
+from byzlab.project.folder import Project
+from byzlab.studies.suite_study import open_study
 from support import report, train, write_params
 
 SITES = np.repeat([7, 8, 9], [200, 100, 50])

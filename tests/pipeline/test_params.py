@@ -3,11 +3,11 @@
 import pytest
 
 from byzlab.cli import main
-from byzlab.contest import open_study
-from byzlab.grid import expand
-from byzlab.planning import Planner
-from byzlab.project import Project
-from byzlab.study import Study
+from byzlab.planning.grid import expand
+from byzlab.planning.planner import Planner
+from byzlab.project.folder import Project
+from byzlab.studies.study import Study
+from byzlab.studies.suite_study import open_study
 from support import ROOT
 
 HEAD = "run: [mine]\nstudies:\n  mine:\n    dataset: digits\n"

@@ -138,9 +138,9 @@ def test_a_bad_reference_is_refused_before_training(trained, capsys, setting, me
 
 
 def test_a_file_edited_during_training_does_not_reach_the_planned_runs(trained):
-    from byzlab.project import Project
+    from byzlab.execution.scheduler import Trainer
+    from byzlab.project.folder import Project
     from byzlab.stages import planned_runs
-    from byzlab.training import Trainer
 
     write_params(mine={**BASE, "defense": "lab.rules:trimmed"})
     runs = planned_runs(project := Project.open(), "mine")

@@ -9,11 +9,14 @@ import numpy as np
 import pytest
 from filelock import FileLock
 
-from byzlab import planning, published, stages, worker
+from byzlab import stages
 from byzlab.cli import main
-from byzlab.project import Project
-from byzlab.published import RECORDS_FILE, read_published, write_published
-from byzlab.store import Store, run_key
+from byzlab.execution import worker
+from byzlab.planning import planner as planning
+from byzlab.project.folder import Project
+from byzlab.records import published
+from byzlab.records.published import RECORDS_FILE, read_published, write_published
+from byzlab.records.store import Store, run_key
 from support import ROOT, TINY, digits, mlflow_runs, report, write_params
 
 STUDY = {**TINY, "dataset": "a", "model": "logistic", "seed": [0, 1]}

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from byzlab.cli import main
-from byzlab.project import Project
+from byzlab.project.folder import Project
 from support import ROOT, commit, mlflow_runs, report
 
 

@@ -9,10 +9,10 @@ from scipy import stats
 
 import byzlab
 from byzlab.cli import main
-from byzlab.planning import Planner
-from byzlab.project import Project
-from byzlab.report.variance import fit_inverse
-from byzlab.study import Study
+from byzlab.planning.planner import Planner
+from byzlab.project.folder import Project
+from byzlab.reporting.variance import fit_inverse
+from byzlab.studies.study import Study
 from fl_modules.algorithms.workbench import division
 from fl_modules.errors import InputError
 from fl_modules.files import write_atomically

@@ -9,11 +9,11 @@ import numpy as np
 import pytest
 import torch
 
-from byzlab import worker
-from byzlab.config import Params
-from byzlab.devices import worker_devices
-from byzlab.packing import Queue, cost
-from byzlab.project import Project
+from byzlab.execution import worker
+from byzlab.execution.packing import Queue, cost
+from byzlab.planning.devices import worker_devices
+from byzlab.project.folder import Project
+from byzlab.project.params import Params
 from byzlab.stages import planned_runs
 from fl_modules.algorithms.federated import FederatedRun
 from fl_modules.errors import InputError

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from byzlab.code import module_digest
+from byzlab.planning.code_digests import module_digest
 from support import ROOT, TINY, train, write_params
 
 pytestmark = pytest.mark.xdist_group("edits")  # so that they are applied once

@@ -8,10 +8,10 @@ from pathlib import Path
 import pytest
 
 from byzlab.cli import main
-from byzlab.entries import run_entry
-from byzlab.report.study import write_study
-from byzlab.store import Store, run_key, write_lines
-from byzlab.verifying import verdict
+from byzlab.commands.verify import verdict
+from byzlab.records.store import Store, run_key, write_lines
+from byzlab.reporting.study_report import write_study
+from byzlab.tracking.views import run_entry
 from support import ROOT, TINY, train, write_params
 
 STUDY = {**TINY, "seed": [0, 1, 2]}

@@ -5,8 +5,8 @@ from dataclasses import replace
 import pytest
 
 import byzlab
-from byzlab.entries import CURRENT, IDENTITY, Entry
-from byzlab.tracking import Experiment
+from byzlab.tracking.experiment import Experiment
+from byzlab.tracking.views import CURRENT, IDENTITY, Entry
 from support import TINY, mlflow_runs
 
 ENTRY = Entry("key", "a run", {}, {"defense": "krum"}, [("accuracy", 1, 10.0), ("accuracy", 2, 20.0)])

@@ -7,8 +7,8 @@ import numpy as np
 import optuna
 import pytest
 
-from byzlab import worker
 from byzlab.cli import main
+from byzlab.execution import worker
 from fl_modules.data.builtin import Digits
 from support import PERSONAL, TINY, mlflow_runs, report, train, write_params
 

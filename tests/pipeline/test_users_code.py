@@ -12,9 +12,11 @@ import pytest
 import torch
 from pyarrow import feather
 
-from byzlab import forking, isolation, training
-from byzlab.executors.task import perform
-from byzlab.project import Project
+from byzlab.execution import scheduler as training
+from byzlab.execution.isolated import alone as isolation
+from byzlab.execution.isolated import forking
+from byzlab.execution.task import perform
+from byzlab.project.folder import Project
 from byzlab.stages import planned_runs
 from fl_modules import plugins
 from fl_modules.errors import TrainingError
@@ -230,7 +232,7 @@ def test_two_versions_of_a_file_never_meet_in_a_table(folder, trained):
 def test_a_patch_reaches_only_the_run_that_names_it(folder, trained, monkeypatch):
     """On a real worker, which trains the plug-in first."""
     import fl_modules.defenses.coordinatewise as patched
-    from byzlab.executors import make_workers
+    from byzlab.execution.executors import make_workers
 
     clean = loss({**STUDY, "defense": "median"})
     shutil.rmtree(".byzlab")

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from byzlab import stages
-from byzlab.project import Project
+from byzlab.project.folder import Project
 from fl_modules.algorithms import variance
 from fl_modules.errors import InputError
 from fl_modules.models import make_model

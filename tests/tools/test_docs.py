@@ -10,9 +10,9 @@ from ruamel.yaml import YAML
 
 from byzlab.bench.timing import HAS_PFL
 from byzlab.cli import main
-from byzlab.contest import open_study
-from byzlab.planning import Planner
-from byzlab.project import Project
+from byzlab.planning.planner import Planner
+from byzlab.project.folder import Project
+from byzlab.studies.suite_study import open_study
 from support import ROOT, TINY, command, needs, report, write_params
 
 PAGES = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]

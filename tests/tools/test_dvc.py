@@ -7,7 +7,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from byzlab.published import read_published
+from byzlab.records.published import read_published
 from support import BIN, ROOT, TINY, alive, command, commit, mlflow_runs, report, wait_for, write_params
 
 pytestmark = pytest.mark.xdist_group("dvc")  # so that their project is made once
@@ -162,7 +162,7 @@ def test_this_repository_holds_one_pipeline():
 
 
 def test_make_paper_names_real_studies():
-    from byzlab.config import Document
+    from byzlab.project.params import Document
 
     commands = command("make", "--dry-run", "paper", cwd=ROOT).stdout
     named = set(commands.split("byzlab repro ")[1].splitlines()[0].split())

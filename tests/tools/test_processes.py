@@ -10,7 +10,7 @@ import pytest
 from distributed import Client
 
 import faults
-from byzlab.store import read_lines
+from byzlab.records.store import read_lines
 from support import BIN, PERSONAL, TINY, alive, command, free_port, train, wait_for, write_params
 
 GRID = {**TINY, "defense": ["ag_multikrum", "auror"], "attack": "lie", "byzantine": [3, 6], "seed": [0, 1, 2]}

@@ -11,8 +11,8 @@ from torch import Tensor
 from .. import layers
 from ..batches import Inputs
 from ..layers import Convolution, Dense, Dropout, Layer
-from .convolution import ConvolutionStage
-from .dense import DenseStage
+from .convolution_stage import ConvolutionStage
+from .dense_stage import DenseStage
 from .elementwise import DropoutStage, InputStage
 from .jit import LANES, Array, empty, round_up
 from .pooling import PoolingStage

@@ -1,0 +1,1 @@
+"""Keeps an earlier byzlab's runs, where today's would make the same."""

@@ -1,0 +1,106 @@
+"""`byzlab list` and `byzlab check`. The docs' tables of components and settings come from here too."""
+
+import inspect
+import json
+import textwrap
+from collections.abc import Iterator
+from typing import Any
+
+from pydantic import BaseModel
+
+from fl_modules import contracts
+from fl_modules.attacks import ATTACKS, Attack
+from fl_modules.data import DATASETS, PARTITIONS
+from fl_modules.defenses import DEFENSES
+from fl_modules.models import MODELS
+from fl_modules.plugins import is_reference, load
+from fl_modules.registry import Registry
+from fl_modules.settings import ALGORITHMS
+
+from ..project.params import Params
+from ..studies.search_block import Search
+from ..studies.suite import Suite
+
+_REGISTRIES = {
+    "Defenses": DEFENSES,
+    "Attacks": ATTACKS,
+    "Models": MODELS,
+    "Datasets": DATASETS,
+    "Partitions": PARTITIONS,
+}
+Section = tuple[str, list[str], list[list[str]]]
+"""A title, a header and rows."""
+
+
+def _value(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False).replace('"', "")
+
+
+def _component_rows(registry: Registry) -> Iterator[list[str]]:
+    for name, factory in registry.factories.items():
+        options = [
+            f"`{option}`" if p.default is p.empty else f"`{option}: {_value(p.default)}`"
+            for option, p in registry.parameters(factory).items()
+        ]
+        remembering = f", `ag_{name}`" if f"ag_{name}" in registry.names() else ""
+        yield [f"`{name}`{remembering}", ", ".join(options), " ".join(str(inspect.getdoc(factory)).split())]
+
+
+def components() -> list[Section]:
+    header = ["Name", "Options and defaults", "What it does"]
+    return [(title, header, list(_component_rows(registry))) for title, registry in _REGISTRIES.items()]
+
+
+def _setting_rows(model: type[BaseModel]) -> Iterator[list[str]]:
+    signs = {"ge": "≥", "gt": ">", "le": "≤", "lt": "<"}
+    for name, field in model.model_fields.items():
+        by_kind = {kind: own.get(name, field.default) for kind, own in getattr(model, "defaults", {}).items()}
+        if len(set(map(_value, by_kind.values()))) > 1:
+            default = ", ".join(f"{kind} `{_value(value)}`" for kind, value in by_kind.items())
+        else:
+            default = "required" if field.is_required() else f"`{_value(by_kind.get('table', field.default))}`"
+        limits = [
+            f"{sign} {getattr(m, key):,.15g}" for m in field.metadata for key, sign in signs.items() if hasattr(m, key)
+        ]
+        if field.description:
+            yield [f"`{field.alias or name}`", default, ", ".join(limits), field.description]
+
+
+def settings() -> list[Section]:
+    models: dict[str, type[BaseModel]] = {f"`algorithm: {name}`": model for name, model in ALGORITHMS.items()}
+    models = {"Top level": Params, **models, "`tune`": Search, "`attack: suite`": Suite}
+    header = ["Key", "Default", "Range", "Meaning"]
+    return [(title, header, list(_setting_rows(model))) for title, model in models.items()]
+
+
+def as_markdown(sections: list[Section]) -> str:
+    lines = []
+    for title, header, rows in sections:
+        table = [f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows)]
+        lines += [f"## {title}", "", *table, ""]
+    return "\n".join(lines)
+
+
+def as_text(sections: list[Section]) -> str:
+    lines = []
+    for title, _, rows in sections:
+        lines.append(title)
+        for name, *details, meaning in rows:
+            lines.append(f"  {name}    {'    '.join(details)}".rstrip())
+            lines += textwrap.wrap(meaning, 100, initial_indent=" " * 6, subsequent_indent=" " * 6)
+        lines.append("")
+    return "\n".join(lines).replace("`", "")
+
+
+def check(spec: Any, attack: bool) -> bool:
+    """Prints each contract's outcome, and returns whether all hold."""
+    name = str(spec.get("name", "") if isinstance(spec, dict) else spec)
+    if is_reference(name) and not name.startswith("ag_"):
+        attack |= isinstance(found := load(name), type) and issubclass(found, Attack)
+    else:
+        attack |= name in ATTACKS.names() and name not in DEFENSES.names()
+    registry, promises = (ATTACKS, contracts.ATTACK_CONTRACTS) if attack else (DEFENSES, contracts.DEFENSE_CONTRACTS)
+    outcomes = list(contracts.check(registry.resolve(spec), promises))
+    for promise, problem in outcomes:
+        print(f"FAIL  {promise}\n{textwrap.indent(problem, ' ' * 6)}" if problem else f"ok    {promise}")
+    return not any(problem for _, problem in outcomes)

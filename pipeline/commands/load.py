@@ -1,0 +1,103 @@
+"""`byzlab load`: takes published records into the store, and reported runs into MLflow, without training."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from tqdm import tqdm
+
+from fl_modules.errors import InputError, unknown
+
+from ..planning.planner import Planner
+from ..planning.usage import Present
+from ..project.folder import Project, say
+from ..project.loaded import take_in
+from ..project.reported import BASIS, Snapshot
+from ..records.published import RECORDS_FILE, Published, read_published
+from ..records.rows import names
+from ..records.store import Record
+from ..reporting.series import read_thinned
+from ..studies.suite_study import open_study
+from ..tracking.syncing import open_experiment, tolerating_outage
+from ..tracking.views import Entry, run_entry, search_entries, summary_entry
+
+
+def load(project: Project, studies: Sequence[str]) -> None:
+    files = [file for name in ("runs.csv", RECORDS_FILE) for file in project.root.glob(f"reports/*/{name}")]
+    reported = sorted({file.parent.name for file in files})
+    for study in studies:
+        if study not in reported:
+            raise unknown("reported study", study, reported)
+    published = {study: read_published(project.reports(study)) for study in studies or reported}
+    for study, own in published.items():
+        load_published(project, study, own.records)
+    with project.turn(), tolerating_outage(project):
+        for study, own in published.items():
+            _log(project, study, own)
+
+
+def load_published(project: Project, study: str, records: list[Record]) -> None:
+    take_in(project, study, records)
+    if records and study in project.params.studies:
+        _say_if_outdated(project, study, records)
+
+
+def _say_if_outdated(project: Project, study: str, records: list[Record]) -> None:
+    try:
+        runs = open_study(Planner(project), study).check_with_sources()
+    except InputError as error:  # its runs can be browsed all the same
+        say(f"{study} cannot be planned, so its records may be outdated: {error}")
+        return
+    present = Present.here(project.root)
+    if outdated := sum(bool(present.differing(record.get("used", {}))) for record in records):
+        say(f"{study}: {outdated} records were made with other code or files of the project's, and do not count")
+    for part in ("code", "data"):
+        today = {None, *(run.basis.get(part) for run in runs)}
+        if outdated := sum(record["basis"].get(part) not in today for record in records):
+            say(f"{study}: {outdated} records were made with other {part} than the study now has, and do not count")
+            if part == "code":
+                say(f"`byzlab verify --adopt {study}` keeps those that today's code would make the same.")
+
+
+def _log(project: Project, study: str, published: Published) -> None:
+    experiment = open_experiment(project, study)
+    before = {logged.id for logged in experiment.runs.values()}
+    whole = [
+        run_entry(record | project.store.require(record["key"])) for record in published.records if "row" in record
+    ]
+    # A run that is there already may have its whole curves.
+    thinned = _thinned_entries(project, study, skipped={*experiment.runs, *(entry.identity for entry in whole)})
+    searches = [entry for outcome in published.searches for entry in search_entries(outcome)]
+    entries = [*whole, *thinned, *searches, summary_entry(project.reports(study))]
+    for entry in tqdm(entries, desc=study, leave=False, disable=None):
+        experiment.log(entry)
+    say(f"{study}: {sum(logged.id not in before for logged in experiment.runs.values())} runs added to MLflow")
+
+
+def _thinned_entries(project: Project, study: str, skipped: set[str]) -> Iterator[Entry]:
+    """The runs of reports that have no records."""
+    runs, curves = Snapshot(project).runs(study), read_thinned(project.reports(study))
+    rows = [{name: _typed(value) for name, value in run.settings.items()} for run in runs]
+    for run, row, name in zip(runs, rows, names(rows), strict=True):
+        if run.outcome["key"] in skipped:
+            continue
+        outcome, made = dict(run.outcome), {name: value for name, value in run.provenance.items() if value}
+        key, guaranteed = outcome.pop("key"), outcome.pop("guaranteed")
+        series = {n: list(map(own.get, range(1, max(own) + 1))) for n, own in curves.get(key, {}).items()}
+        entry = run_entry(
+            {
+                **{"key": key, "name": name, "row": row, "guaranteed": guaranteed, "series": series},
+                "summary": {name: _typed(value) for name, value in outcome.items()},
+                "basis": {part: made[part] for part in BASIS if part in made},
+                "provenance": {"commit": None} | {k: v for k, v in made.items() if k not in ("key", *BASIS)},
+            }
+        )
+        # The extra param also makes the run give way to the whole one, once that is trained here.
+        yield replace(entry, params={**entry.params, "curves": "thinned"})
+
+
+def _typed(text: str) -> object:
+    for kind in (int, float):
+        with suppress(ValueError):
+            return kind(text)
+    return text

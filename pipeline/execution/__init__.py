@@ -1,0 +1,1 @@
+"""From runs that the store lacks to their records."""

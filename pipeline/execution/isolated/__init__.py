@@ -1,0 +1,1 @@
+"""Runs that name the user's code, each in a process of its own."""

@@ -1,0 +1,200 @@
+"""Trains the runs that the store lacks, with a thread feeding each worker."""
+
+import queue
+import sys
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, Self
+
+from tqdm import tqdm
+
+from fl_modules.errors import TrainingError
+from fl_modules.files import write_atomically
+
+from ..planning.planner import Planned
+from ..planning.sources import Sources
+from ..planning.usage import project_files
+from ..project.folder import Project, say
+from ..records.rows import names
+from ..records.store import DamagedRecordError, Record, digest
+from .budget import Budget
+from .executors import make_workers
+from .packing import Group, Queue, Stack, cost
+from .task import Failure, Task, Worker, WorkerLostError
+
+_MOST_LOSSES = 3
+OnStored = Callable[[str, Record], object]
+"""Gets the key under which a run was planned, and its record."""
+
+
+def stored(project: Project, run: Planned) -> Record | None:
+    try:
+        return project.store.get(run.key)
+    except DamagedRecordError as error:
+        say(f"{error}; that run will be trained again.")
+        return None
+
+
+def task_for(project: Project, runs: list[Planned]) -> Task:
+    checkpoints = [project.checkpoint(run.key) for run in runs]
+    settings, bases = [run.values for run in runs], [run.basis for run in runs]
+    return Task(settings, project.data, bases, checkpoints, project.params.checkpoint_seconds)
+
+
+def train_on(worker: Worker, task: Task, sources: Sources | None) -> list[Record] | Failure:
+    return sources.train(worker, task) if sources else worker.call("train_stack", task)
+
+
+class Trainer:
+    """Keeps its workers, and so their data, from one call to the next."""
+
+    def __init__(self, project: Project) -> None:
+        self.project = project
+        self._workers: list[Worker] = []
+        self._budget = Budget(project)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for worker in self._workers:
+            worker.close()
+
+    def train(self, title: str, runs: Sequence[Planned], on_stored: OnStored = lambda *_: None) -> None:
+        """`on_stored` is called in this thread, while the workers go on. Runs with users' code get their true keys."""
+        missing = list({run.key: run for run in runs if stored(self.project, run) is None}.values())
+        say(f"{title}: {len(runs) - len(missing)} runs stored, {len(missing)} to train")
+        if not missing:
+            return
+        self._budget.check(title, missing)
+        workers = self._workers_for(missing)
+        with TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+            job = _Job(self.project, missing, workers, Path(scratch))
+            job.follow(title, on_stored)
+        for run in runs:
+            if used := job.used.get(run.key):
+                run.settle(used)
+        if job.failed:
+            by_key = dict(zip((run.key for run in runs), names([run.row for run in runs]), strict=True))
+            reasons: dict[str, list[str]] = {}
+            for key, reason in job.failed.items():
+                reasons.setdefault(reason, []).append(by_key[key])
+            report = "\n".join(f"{'; '.join(failed)}\n{reason}" for reason, failed in reasons.items())
+            raise TrainingError(f"{len(job.failed)} runs of {title} failed, and the others are stored:\n{report}")
+
+    def _workers_for(self, runs: list[Planned]) -> list[Worker]:
+        self._workers = self._workers or make_workers(self.project.params)
+        count = self._budget.workers(runs, len(self._workers))
+        if count < min(len(self._workers), len(runs)):
+            say(f"Memory allows {count} of the {len(self._workers)} workers.")
+        if idle := self._workers[count:]:
+            for worker in idle:  # which may hold the memory of earlier runs
+                worker.close()
+            self._workers[count:] = make_workers(self.project.params)[count:]
+        return self._workers[:count]
+
+
+class _Job:
+    def __init__(self, project: Project, runs: list[Planned], workers: list[Worker], scratch: Path) -> None:
+        self.project, self.runs = project, runs
+        self.modified = project.is_modified([])  # now, since files may be edited while the runs train
+        self.used: dict[str, str] = {}
+        self.queue = Queue(runs, len(workers))
+        self.failed: dict[str, str] = {}
+        self.done: list[float] = []
+        self.running: dict[Path, float] = {}
+        self.events: queue.SimpleQueue[tuple[str, Record] | BaseException | None] = queue.SimpleQueue()
+        self.threads = [
+            threading.Thread(target=self._feed, args=(worker, scratch / str(number)), daemon=True)
+            for number, worker in enumerate(workers[: len(runs)])
+        ]
+
+    def follow(self, title: str, on_stored: OnStored) -> None:
+        for thread in self.threads:
+            thread.start()
+        feeding, total = len(self.threads), sum(map(cost, self.runs))
+        layout = "{desc}: {percentage:3.0f}%|{bar}| {elapsed} gone, {remaining} left{postfix}"
+        pause = 0.5 if sys.stderr.isatty() else 15
+        with tqdm(desc=title, total=total, bar_format=layout, mininterval=pause, miniters=0, smoothing=0) as bar:
+            while feeding:
+                try:
+                    event: Any = self.events.get(timeout=0.5)
+                except queue.Empty:
+                    event = ()
+                if isinstance(event, BaseException):
+                    raise event
+                if event is None:
+                    feeding -= 1
+                elif event:
+                    on_stored(*event)
+                bar.set_postfix_str(f"{len(self.done)}/{len(self.runs)} runs", refresh=False)
+                bar.update(min(total * (1 - 1e-9), self._progress()) - bar.n)
+
+    def _progress(self) -> float:
+        under_way = sum(share * float(file.read_text()) for file, share in dict(self.running).items())
+        return sum(self.done) + under_way
+
+    def _feed(self, worker: Worker, progress_file: Path) -> None:
+        limits: dict[int, int] = {}
+        try:
+            while True:
+                if stack := self.queue.take_again():
+                    self._train(worker, stack, progress_file)
+                elif group := self.queue.next_group():
+                    if id(group) not in limits:
+                        limits[id(group)] = self._limit(worker, group)
+                    self._train(worker, self.queue.take(group, limits[id(group)]), progress_file)
+                else:
+                    return self.events.put(None)
+        except BaseException as error:  # such as a full disk
+            self.events.put(error)
+
+    def _limit(self, worker: Worker, group: Group) -> int:
+        waiting = list(group.waiting)
+        # The costliest run of each size and defense, which between them decide the memory.
+        typical = {(run.settings.clients, run.settings.defense.label): run for run in reversed(waiting)}
+        for _ in range(_MOST_LOSSES if waiting and group.most > 1 else 0):
+            with suppress(WorkerLostError):
+                limit = worker.call("stack_limit", task_for(self.project, list(typical.values())))
+                return 1 if isinstance(limit, Failure) else limit  # training will meet and report the failure
+        return 1
+
+    def _train(self, worker: Worker, stack: Stack, progress_file: Path) -> None:
+        if not stack.runs:
+            return
+        write_atomically(progress_file, b"0")
+        self.running[progress_file] = sum(map(cost, stack.runs))
+        task = replace(task_for(self.project, stack.runs), progress_file=progress_file)
+        try:
+            outcome: list[Record] | Failure | WorkerLostError = train_on(worker, task, stack.runs[0].sources)
+        except WorkerLostError as error:
+            outcome = error
+        del self.running[progress_file]
+        if isinstance(outcome, list):
+            for run, result in zip(stack.runs, outcome, strict=True):
+                self._keep(run, result)
+        elif isinstance(outcome, WorkerLostError) and stack.losses + 1 < _MOST_LOSSES:
+            self.queue.retry(replace(stack, losses=stack.losses + 1))
+        elif half := len(stack.runs) // 2:  # narrows down on the run at fault, or on a size that fits
+            if isinstance(outcome, WorkerLostError) or outcome.out_of_memory:
+                stack.group.most = min(stack.group.most, half)
+            self.queue.retry(Stack(stack.runs[:half], stack.group), Stack(stack.runs[half:], stack.group))
+        else:
+            self.failed[stack.runs[0].key] = getattr(outcome, "message", f"{outcome}, {_MOST_LOSSES} times")
+
+    def _keep(self, run: Planned, result: dict[str, Any]) -> None:
+        made, provenance = run, {"commit": self.project.commit, **result["provenance"]}
+        if used := result.get("used"):
+            made = run.with_basis(used=digest(used))
+            self.used[run.key] = made.basis["used"]
+        if self.modified or (used and self.project.is_modified(project_files(used))):
+            provenance["modified"] = True
+        record = {"key": made.key, "settings": made.values, "basis": made.basis, **result, "provenance": provenance}
+        self.project.store.put(record)
+        self.project.checkpoint(run.key).unlink(missing_ok=True)
+        self.done.append(cost(run))
+        self.events.put((run.key, record))

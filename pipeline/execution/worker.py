@@ -1,0 +1,133 @@
+"""What a worker process does: it trains a stack of runs on one device."""
+
+import json
+import os
+import platform
+import time
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import torch
+from lightning import Callback
+
+from fl_modules.algorithms.base import Simulation
+from fl_modules.algorithms.callbacks import Checkpoints, Progress
+from fl_modules.algorithms.federated import Federated
+from fl_modules.algorithms.fitting import fit
+from fl_modules.algorithms.mean_estimation import MeanEstimation
+from fl_modules.algorithms.personalized import Personalized
+from fl_modules.algorithms.workbench import Workbench
+from fl_modules.data import Dataset
+from fl_modules.engine.memory import free_gpu_bytes, reuse_freed_memory
+from fl_modules.errors import InputError
+from fl_modules.registry import Choice
+from fl_modules.settings import Learning, parse_settings
+
+from ..planning.code_digests import Code
+from ..planning.devices import device_name, numerics
+from ..planning.planner import code_roots
+from .footprint import Dimensions, cpu_stack, run_bytes, runs_in
+from .task import Task
+
+_MOST_ON_A_GPU = 1000
+_GPU_SHARE = 0.4  # of free memory, for the runs' own state; the engine takes its share beside it
+_benches: dict[str, Workbench] = {}
+_datasets: dict[str, Dataset] = {}
+own_code = Code()
+
+
+def stack_limit(task: Task, device: str) -> int:
+    """How many runs like the task's may share a stack on this device."""
+    prepare(device)
+    configs = [parse_settings(written) for written in task.settings]
+    first = configs[0]
+    bench = _bench(first, task, device) if isinstance(first, Learning) else None
+    dimensions = Dimensions.of(bench.module(), bench.data) if bench else Dimensions()
+    each = max(run_bytes(config, dimensions) for config in configs)
+    if bench and not bench.network.on_cpu:
+        return min(_MOST_ON_A_GPU, runs_in(_GPU_SHARE * free_gpu_bytes(bench.network.device), each))
+    return cpu_stack(first.algorithm, dimensions, each)
+
+
+def train_stack(
+    task: Task, device: str, others: Sequence[Callback] = (), checkpoints: Callable[..., Checkpoints] = Checkpoints
+) -> list[dict[str, Any]]:
+    """Each run's result, with its provenance. `others` are further callbacks."""
+    prepare(device)
+    configs = [parse_settings(written) for written in task.settings]
+    for config, basis in zip(configs, task.bases, strict=True):
+        if (own_code.digest(code_roots(config)), numerics(device.split(":")[0])) != (basis["code"], basis["numerics"]):
+            raise InputError("the worker's byzlab or torch is not the one that the study was planned with")
+    callbacks = list(others)
+    # A worker on another machine may share no disk with us.
+    if task.progress_file and task.progress_file.exists():
+        callbacks.append(Progress(task.progress_file))
+    if task.checkpoints and task.checkpoints[0].parents[1].is_dir():
+        callbacks.append(checkpoints(task.checkpoints, device, task.checkpoint_seconds))
+    with closing(make_simulation(configs, task, device)) as simulation:
+        started = time.perf_counter()
+        results = fit(simulation, callbacks)
+        seconds = (time.perf_counter() - started) / len(configs)
+        provenance = {**machine(device), **simulation.numerics, "seconds": round(seconds, 4)}
+        by_run = zip(results, simulation.runs, strict=True)
+        return [{**result, "provenance": provenance | run.timing()} for result, run in by_run]
+
+
+def make_simulation(configs: list[Any], task: Task, device: str) -> Simulation[Any]:
+    if configs[0].algorithm == "mean_estimation":
+        return MeanEstimation(configs)
+    algorithm = Federated if configs[0].algorithm == "federated" else Personalized
+    return algorithm(configs, _bench(configs[0], task, device))
+
+
+def _bench(settings: Learning, task: Task, device: str) -> Workbench:
+    """Keeps the last one, since stacks on the same data follow each other."""
+    name = json.dumps([_data_name(task), settings.model.spec(), settings.precision, settings.engine, device])
+    if name not in _benches:
+        _benches.clear()
+        data = dataset(task, lambda: read_dataset(settings.dataset, task))
+        _benches[name] = Workbench(settings, data, device)
+    return _benches[name]
+
+
+def dataset(task: Task, read: Callable[[], Dataset]) -> Dataset:
+    """Keeps the last one too."""
+    if (name := _data_name(task)) not in _datasets:
+        _datasets.clear()
+        _benches.clear()
+        _datasets[name] = read()
+    return _datasets[name]
+
+
+def _data_name(task: Task) -> str:
+    return json.dumps([task.bases[0]["data"], task.settings[0]["dataset"]])
+
+
+def data_folder(task: Task) -> Path:
+    """Another machine may keep its data elsewhere."""
+    return task.data_folder if task.data_folder.is_dir() else Path(os.environ.get("BYZLAB_DATA", task.data_folder))
+
+
+def read_dataset(choice: Choice, task: Task) -> Dataset:
+    source, folder = choice.build(), data_folder(task)
+    if not source.digest(folder).startswith(task.bases[0]["data"]):
+        raise InputError(f"the files of {choice.label} are not those that the study was planned with")
+    return source.load(folder)
+
+
+def prepare(device: str) -> None:
+    # A worker to a core is faster than threads within a step, and its bits do not depend on the core count.
+    torch.set_num_threads(1)
+    reuse_freed_memory()
+    if device != "cpu":
+        torch.cuda.set_device(device)
+
+
+@cache
+def machine(device: str) -> dict[str, str]:
+    versions = {package: version(package) for package in ("byzlab", "torch", "lightning", "numpy")}
+    return {"device": device_name(device), "python": platform.python_version(), **versions}

@@ -1,0 +1,100 @@
+"""Expands a study's lists into one mapping of settings for each run."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from itertools import product
+from math import prod
+from typing import Any
+
+from fl_modules.errors import InputError
+
+from ..project.folder import Project
+
+MOST_RUNS = 100_000
+
+
+@dataclass(frozen=True)
+class Point:
+    """One run as it is written, and where in `params.yaml` that is."""
+
+    written: dict[str, Any]
+    place: tuple[str | int, ...]
+
+    @property
+    def study(self) -> str:
+        return str(self.place[1])
+
+
+def expand(project: Project, study: str) -> list[Point]:
+    base = dict(project.study(study))
+    base.pop("tune", None)
+    home = ("studies", study)
+    with project.document.blame(*home):
+        cases = base.pop("cases", None)
+        if cases is not None and not (cases and isinstance(cases, list) and all(isinstance(c, dict) for c in cases)):
+            raise InputError("cases: must be a list of one or more mappings of settings")
+    points: list[Point] = []
+    overrides: list[dict[str, Any]] = cases or [{}]
+    for number, case in enumerate(overrides):
+        place = (*home, "cases", number) if cases else home
+        with project.document.blame(*place, fallback=home):
+            settings = {**base, **case}
+            if len(points) + _count(settings) > MOST_RUNS:
+                raise InputError(f"the grid has more than the limit of {MOST_RUNS:,} runs")
+            for key, value in settings.items():
+                _check_axes(key, value)
+            points += [Point(written, place) for written in _values(settings)]
+    return points
+
+
+def is_suite(attack: Any) -> bool:
+    return str(attack.get("name") if isinstance(attack, Mapping) else attack).lower() == "suite"
+
+
+def is_adaptive(written: Any) -> bool:
+    """Whether a study's runs depend on the results of others: it searches, refers to a search, or holds a suite."""
+    if isinstance(written, Mapping):
+        attacks = written.get("attack")
+        suite = any(map(is_suite, attacks if isinstance(attacks, list) else [attacks]))
+        return suite or "tune" in written or "tuned" in written or is_adaptive(list(written.values()))
+    return isinstance(written, list) and any(map(is_adaptive, written))
+
+
+def _is_chain(key: str, value: Any) -> bool:
+    return key == "chain" and isinstance(value, list)
+
+
+def _values(value: Any) -> Iterator[Any]:
+    """A list is an axis, also among a component's options. A list inside a list is one value, as is a suite's."""
+    if isinstance(value, list):
+        for item in value:
+            yield from [item] if isinstance(item, list) else _values(item)
+    elif isinstance(value, Mapping) and not is_suite(value):
+        axes = [map(list, product(*map(_values, v))) if _is_chain(k, v) else _values(v) for k, v in value.items()]
+        yield from (dict(zip(value, chosen, strict=True)) for chosen in product(*axes))
+    else:
+        yield value
+
+
+def _count(value: Any) -> int:
+    if isinstance(value, list):
+        return max(1, sum(1 if isinstance(item, list) else _count(item) for item in value))
+    if isinstance(value, Mapping) and not is_suite(value):
+        return prod(prod(map(_count, v)) if _is_chain(k, v) else _count(v) for k, v in value.items())
+    return 1
+
+
+def _check_axes(key: str, value: Any, is_axis: bool = True) -> None:
+    if isinstance(value, Mapping):
+        for option, inner in value.items():
+            _check_axes(key, inner, is_axis=not _is_chain(option, inner))
+    elif isinstance(value, list):
+        if not value:
+            raise InputError(f"{key}: the list is empty, which leaves no runs")
+        seen = set()
+        for item in value:
+            if is_axis and repr(item) in seen:
+                raise InputError(f"{key}: {item!r} is listed twice")
+            seen.add(repr(item))
+            if not isinstance(item, list):
+                _check_axes(key, item)

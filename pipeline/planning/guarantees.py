@@ -1,0 +1,50 @@
+"""Which of a run's rounds its rule's guarantee covers. Cohorts follow from the settings, so this needs no training."""
+
+from collections import Counter
+from functools import lru_cache
+
+from fl_modules.algorithms.exchange import assumed_attackers
+from fl_modules.data.participation import cohort, honest_clients, in_a_round
+from fl_modules.defenses import make_defense
+from fl_modules.settings import Federated, Settings
+
+from ..records.store import Record
+
+
+def attacker_range(settings: Settings) -> tuple[int, int]:
+    """The fewest and the most attackers that a round can have."""
+    if not isinstance(settings, Federated) or settings.sampling == "stratified":
+        count = in_a_round(settings.byzantine, settings)
+        return count, count
+    n, honest = in_a_round(settings.clients, settings), settings.clients - settings.byzantine
+    return max(0, n - honest), min(n, settings.byzantine)
+
+
+def coverage(settings: Settings, within_bound: bool) -> Record:
+    """`within_bound` is whether the rule's guarantee holds at the run's n and f. The shares are of all its rounds."""
+    rounds = _rounds_by_attackers(settings)
+    over_f = [count for count in rounds if count > assumed_attackers(settings, count)]
+    if settings.f == "actual":
+        defense, n = make_defense(settings.defense), in_a_round(settings.clients, settings)
+        uncovered = [count for count in rounds if not defense.guaranteed(n, count)]
+    else:
+        uncovered = over_f if within_bound else list(rounds)
+
+    def share(counts: list[int]) -> float:
+        return sum(rounds[count] for count in counts) / rounds.total()
+
+    return {"guaranteed": not uncovered, "rounds_over_f": share(over_f), "rounds_uncovered": share(uncovered)}
+
+
+def _rounds_by_attackers(settings: Settings) -> Counter[int]:
+    fewest, most = attacker_range(settings)
+    if not isinstance(settings, Federated) or fewest == most:
+        return Counter([most])
+    return _drawn(settings.seed, settings.clients, settings.byzantine, settings.participation, settings.rounds)
+
+
+@lru_cache(maxsize=10_000)
+def _drawn(seed: int, clients: int, byzantine: int, participation: float, rounds: int) -> Counter[int]:
+    honest = honest_clients(seed, clients, byzantine)
+    cohorts = (cohort(seed, round, honest, participation, stratified=False) for round in range(rounds))
+    return Counter(len(present) - int(honest[present].sum()) for present in cohorts)

@@ -1,0 +1,1 @@
+"""A folder with a `params.yaml`, and what lies in it."""

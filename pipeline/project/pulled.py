@@ -1,0 +1,54 @@
+"""Records that DVC has put under `results/`, as by `dvc pull`, enter the store."""
+
+import json
+from pathlib import Path
+
+from fl_modules.files import write_atomically
+
+from ..records.rows import trials_key
+from ..records.store import Record, read_lines, run_key
+from .folder import Project, say
+from .loaded import take_in_lacking
+
+
+def take_in_pulled(project: Project) -> None:
+    """Before any stage, since DVC deletes a stage's outputs when it runs it again. A receipt spares reading them."""
+    receipt = project.private / "pulled.json"
+    folders = [folder for folder in sorted(project.root.glob("results/*/")) if _files(project, folder.name)]
+    if not folders:
+        return
+    seen = json.loads(receipt.read_bytes()) if receipt.exists() else {}
+    now = {folder.name: _state(project, folder.name) for folder in folders}
+    for study in now:
+        if now[study] != seen.get(study):
+            _take_in(project, study)
+    if now != seen:
+        with project.turn("reports"):
+            write_atomically(receipt, json.dumps(now).encode())
+
+
+def _files(project: Project, study: str) -> list[Path]:
+    return [file for file in (project.export(study), project.searches(study)) if file.is_file()]
+
+
+def _state(project: Project, study: str) -> list[list[int]]:
+    return [[(facts := file.stat()).st_mtime_ns, facts.st_size, facts.st_ino] for file in _files(project, study)]
+
+
+def _take_in(project: Project, study: str) -> None:
+    try:
+        records = _records(project, study)
+    except (ValueError, KeyError, TypeError) as error:
+        say(f"{project.results(study)} is damaged ({error}), so none of its records enter the store.")
+        return
+    take_in_lacking(project, study, records)
+
+
+def _records(project: Project, study: str) -> list[Record]:
+    records: list[Record] = []
+    for file in _files(project, study):
+        for line in read_lines(file):
+            records += [line] if file == project.export(study) else line.get(trials_key(study), [])
+    if any(record["key"] != run_key(record["settings"], record["basis"]) for record in records):
+        raise ValueError("a key is not that of its record")
+    return records

@@ -1,0 +1,128 @@
+"""What Chen et al. (FL-AAAI-22) claim. `published.csv` holds the figures of their Tables 1-3."""
+
+from collections.abc import Iterator
+from itertools import product
+from pathlib import Path
+
+import pandas as pd
+
+from ..formats import read_csv
+from .reported_runs import Curves, Evidence
+from .verdicts import Check, direction, line_fit, size
+
+STUDIES = ("ag", "ag_rates")
+FULL_SIZE = {
+    **{"algorithm": "federated", "clients": 100, "partition": "iid", "samples": None, "validation": 0},
+    **{"local_epochs": 5, "batch_size": 64, "lr": 0.1, "momentum": 0.5, "client_momentum": 0, "server_samples": 0},
+}
+DEFAULT_READINGS = {"sampling": "uniform", "f": "expected", "attack_on": "updates", "upload": "update", "model": "cnn"}
+ROUNDS = {"mnist": 100, "fashion_mnist": 100, "cifar10": 200}
+
+ACCURACY_MARGIN, GAIN_MARGIN = 2, 1  # points
+VARIANCE_MARGIN = 0.1  # of the published value
+SWING = 1  # points from one round to the next, above which a curve oscillates
+GOOD_FIT = 0.9  # R²
+
+_ATTACKS, _BASES, _ATTACKERS = ("lie", "fe"), ("multikrum", "auror"), (10, 20, 30)
+
+
+def checks(reports: Path) -> Iterator[Check]:
+    usual = {**FULL_SIZE, **DEFAULT_READINGS, "server_lr": None}
+    grid = Evidence.read(reports / "ag", {**usual, "participation": 0.1})
+    rates = Evidence.read(reports / "ag_rates", {**usual, "attack": "lie", "byzantine": 30})
+    published = read_csv(Path(__file__).with_name("published.csv"))
+    for dataset in ROUNDS:
+        label, runs = _on(dataset, grid)
+        yield from _grid(label, runs, published[(published["table"] == 1) & (published["dataset"] == dataset)])
+        yield from _variances(label, runs)
+    yield from _oscillation(*_on("cifar10", grid))
+    yield from _rates(*_on("cifar10", rates), published[published["table"] > 1])
+
+
+def _on(dataset: str, evidence: Evidence) -> tuple[str, Evidence]:
+    """The JPEG copy stands in for CIFAR-10 where that was not run, under its own name."""
+    for label in (dataset, f"{dataset}_jpeg"):
+        if len((own := evidence.where(dataset=label, rounds=ROUNDS[dataset])).runs):
+            return label, own
+    return dataset, own
+
+
+def _gain(evidence: Evidence, base: str) -> pd.Series:
+    with_ag, without = (evidence.where(defense=name).by_seed("accuracy") for name in (f"ag_{base}", base))
+    return with_ag - without
+
+
+def _beats(case: str, label: str, gain: pd.Series, published: float | None) -> Iterator[Check]:
+    claim = "AG beats its base filter"
+    if published is None:
+        yield direction(claim, case, label, gain)
+    else:
+        yield direction(claim, case, label, gain, published)
+        yield size(claim, case, label, gain, published, GAIN_MARGIN)
+
+
+def _grid(label: str, runs: Evidence, table: pd.DataFrame) -> Iterator[Check]:
+    stated = {(row["attack"], row["byzantine"], row["defense"]): row["mean"] for row in table.to_dict("records")}
+    for (attack, attackers, defense), value in stated.items():
+        ours = runs.where(attack=attack, byzantine=attackers, defense=defense).by_seed("accuracy")
+        yield size("Table 1", f"{defense}, {attack}, {attackers:g} attackers", label, ours, value, ACCURACY_MARGIN)
+    for attack, base in product(_ATTACKS, _BASES):
+        gains = {count: _gain(runs.where(attack=attack, byzantine=count), base) for count in _ATTACKERS}
+        for count, gain in gains.items():
+            theirs = stated[attack, count, f"ag_{base}"] - stated[attack, count, base] if attack == "fe" else None
+            yield from _beats(f"{base}, {attack}, {count} attackers", label, gain, theirs)
+        yield direction(
+            "The gain grows with the attackers", f"{base}, {attack}, 30 against 10", label, gains[30] - gains[10]
+        )
+
+
+def _variances(label: str, runs: Evidence) -> Iterator[Check]:
+    def fit(curves: Curves) -> float:
+        both = pd.DataFrame(
+            {name: curves.get(name, ()) for name in ("rounds_attended", "variance_multi_round")}
+        ).dropna()
+        slope, explained = line_fit(1 / both["rounds_attended"].to_numpy(), both["variance_multi_round"].to_numpy())
+        return explained if slope > 0 else 0
+
+    for attack in _ATTACKS:
+        own, case = (
+            runs.where(defense="ag_multikrum", attack=attack, byzantine=30),
+            f"ag_multikrum, {attack}, 30 attackers",
+        )
+        lower = own.by_seed("variance_one_round") - own.by_seed("variance_multi_round")
+        yield direction("Running means vary less than single uploads", case, label, lower)
+        yield direction("Variance falls like a/t + b", f"R², {case}", label, own.of_curves(fit), least=GOOD_FIT)
+
+
+def _oscillation(label: str, runs: Evidence) -> Iterator[Check]:
+    def swing(curves: Curves) -> float:
+        return float(curves["accuracy"].tail(10).diff().abs().mean())
+
+    for count in _ATTACKERS:
+        plain, ag = (
+            runs.where(attack="lie", byzantine=count, defense=d).of_curves(swing) for d in ("auror", "ag_auror")
+        )
+        case = f"change by round over the last ten, lie, {count} attackers"
+        yield direction("AUROR oscillates on CIFAR-10", case, label, plain, least=SWING)
+        yield direction("AG steadies AUROR", case, label, plain - ag)
+
+
+def _rates(label: str, runs: Evidence, tables: pd.DataFrame) -> Iterator[Check]:
+    # Table 3 names no defense. We take the honest clients' variance in the runs of AG-MultiKrum.
+    tables = tables.fillna({"defense": "ag_multikrum"})
+    for (quantity, defense), rows in tables.groupby(["quantity", "defense"], sort=False):
+        stated, is_accuracy = dict(zip(rows["participation"], rows["mean"], strict=True)), quantity == "accuracy"
+        ours = {rate: runs.where(defense=defense, participation=rate).by_seed(str(quantity)) for rate in stated}
+        what = str(defense if is_accuracy else quantity)
+        for rate, value in stated.items():
+            table, margin = ("Table 2", ACCURACY_MARGIN) if is_accuracy else ("Table 3", VARIANCE_MARGIN * value)
+            yield size(table, f"{what}, α = {rate:g}", label, ours[rate], value, margin)
+        claim, high, low = ("Accuracy rises with α", 0.5, 0.05) if is_accuracy else ("Variance falls with α", 0.05, 0.5)
+        yield direction(
+            claim, f"{what}, {high} against {low}", label, ours[high] - ours[low], stated[high] - stated[low]
+        )
+    accuracies = tables[tables["table"] == 2].pivot(index="participation", columns="defense", values="mean")
+    for rate, theirs in (accuracies["ag_multikrum"] - accuracies["multikrum"]).items():
+        yield from _beats(
+            f"multikrum, lie, α = {rate:g}", label, _gain(runs.where(participation=rate), "multikrum"), theirs
+        )

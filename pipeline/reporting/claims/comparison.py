@@ -1,0 +1,72 @@
+"""The AG paper's tables beside ours, and how far each reading of that paper moves a result."""
+
+from pathlib import Path
+
+import pandas as pd
+
+from ..formats import write_csv, write_text_tables
+from ..plotting import figure
+from ..results import Cell, groups
+from ..spreads import interval, mean_and_std, number, paired_difference, spread
+from .ag import DEFAULT_READINGS, FULL_SIZE
+from .reported_runs import Evidence
+
+_CELL = ["dataset", "attack", "byzantine", "defense"]
+
+
+def draw_published(ledger: list[Cell], stem: Path) -> None:
+    cells = pd.DataFrame(ledger).loc[lambda rows: rows["claim"].str.startswith("Table") & rows["ours"].notna()]
+    found = list(groups(cells, ["claim", "dataset"]))
+    for file in stem.parent.glob(f"{stem.name}.*"):
+        file.unlink()
+    if not found:
+        return
+    columns, tallest = min(2, len(found)), max(len(rows) for _, rows in found)
+    size = (6.4 * columns, 0.8 + (1 + 0.24 * tallest) * -(-len(found) // columns))
+    with figure(stem, "Published against measured", len(found), columns, size) as panels:
+        for panel, (cell, rows) in zip(panels, found, strict=True):
+            errors = [rows["ours"] - rows["low"], rows["high"] - rows["ours"]]
+            panel.errorbar(
+                rows["ours"], rows["case"], xerr=errors, fmt="o", color="#0072B2", label="ours, with interval"
+            )
+            panel.plot(rows["published"], rows["case"], "x", color="#D55E00", markersize=8, label="published")
+            low, high = panel.get_xlim()
+            panel.set_xlim(max(low, 0), min(high, 102))
+            unit = "Variance" if cell["claim"] == "Table 3" else "Test accuracy (%)"
+            panel.set(
+                title=f"{cell['claim']}, {cell['dataset']}", xlabel=unit, ylabel="Cell", ylim=(len(rows) - 0.5, -0.5)
+            )
+
+
+def write_readings(folder: Path) -> None:
+    runs = Evidence.read(folder, FULL_SIZE).runs
+    if not len(runs):
+        return
+    changed = runs[list(DEFAULT_READINGS)].astype(str).apply(_reading, axis=1)
+    cells = []
+    for cell, alike in groups(runs.assign(reading=changed), _CELL):
+        for reading, own in groups(alike, ["reading"]):
+            moved = paired_difference(own, alike[alike["reading"] == "default"], "accuracy")
+            rates = {name: own[name].mean() for name in ("attackers_admitted", "honest_kept")}
+            cells.append({**cell, **reading, **rates, **moved, "pairs": moved["seeds"], **spread(own, "accuracy")})
+    rows = [
+        [
+            *(str(cell[name]) for name in (*_CELL, "reading")),
+            mean_and_std(cell),
+            interval(cell | {"seeds": cell["pairs"]}) if cell["pairs"] and cell["reading"] != "default" else "",
+            *(number(cell[name]) for name in ("attackers_admitted", "honest_kept")),
+        ]
+        for cell in cells
+    ]
+    header = [*_CELL, "reading", "accuracy (%)", "against the default", "attackers admitted", "honest kept"]
+    note = "Mean ± standard deviation (seeds), and the change paired by seed (uncorrected 95% interval; seeds)."
+    write_csv(folder / "effects.csv", cells)
+    write_text_tables(
+        folder / "effects", header, rows, note + " ‡ Includes diverged runs." * any(c["diverged"] for c in cells)
+    )
+
+
+def _reading(settings: pd.Series) -> str:
+    return (
+        ", ".join(f"{n}: {settings[n]}" for n, usual in DEFAULT_READINGS.items() if settings[n] != usual) or "default"
+    )

@@ -1,0 +1,122 @@
+"""What Allouah et al. (NeurIPS 2024) claim. Their poster gives trends and a bound, and no figures."""
+
+from collections.abc import Iterator
+from itertools import product
+from math import nan
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ...records.rows import describe
+from ..spreads import numbers
+from .reported_runs import Curves, Evidence
+from .verdicts import Check, direction, line_fit, size
+
+_RULE = {"defense": "nnm+trimmed_mean", "f": "expected", "validation": 0}
+_LEARNING = {**_RULE, "clients": 20, "attack": "sign_flip", "radius": None}
+STUDIES = {
+    "means": {**_RULE, "clients": 600, "samples": 20},
+    "phishing": {**_LEARNING, "dataset": "phishing", "model": "logistic", "rounds": 500, "lr": 0.1, "weight_decay": 0},
+    "phishing_convex": {**_LEARNING, "dataset": "phishing", "model": "logistic", "rounds": 200, "byzantine": 6},
+    "mnist_personalized": {**_LEARNING, "model": "cnn_poster", "rounds": 100, "lr": 0.05, "samples": 64},
+}
+
+GOOD_FIT = 0.9  # R²
+EXPONENT_MARGIN = 0.5
+_NOISE = 1e-6  # of float32, in an optimization error
+
+_ALPHA = "partition.concentration"
+_LAMBDAS, _ATTACKERS = (0, 0.2, 0.4, 0.6, 0.8, 1), (0, 3, 6, 9)
+_CENTRE = {"attack": "sign_flip", "byzantine": 100, "sigma": 15, "sigma_h": 2}
+Settings = dict[str, Any]
+
+
+def checks(reports: Path) -> Iterator[Check]:
+    means, phishing, convex, mnist = (Evidence.read(reports / name, own) for name, own in STUDIES.items())
+    yield from _convergence(convex)
+
+    changes: list[Settings] = [
+        *({"sigma_h": value} for value in (0, 1, 3, 4)),
+        *({"sigma": value} for value in (1, 6, 11, 21, 26, 31)),
+        *({"attack": a, "byzantine": f} for a, f in product(("sign_flip", "lie"), range(0, 251, 50))),
+    ]
+    for change in changes:
+        yield _interior("mean estimation", means.where(**_CENTRE | change), change)
+    for f, samples, alpha in product(_ATTACKERS, (16, 48, 128), (3, 10, 100)):
+        cell = {"byzantine": f, "samples": samples, _ALPHA: alpha}
+        yield _interior("phishing", phishing.where(**cell), cell)
+    for dataset, f in product(("mnist", "mnist_binary"), _ATTACKERS):
+        yield _interior(dataset, mnist.where(dataset=dataset, byzantine=f), {"byzantine": f})
+
+    def around(swept: str, **changed: Any) -> Evidence:
+        return means.where(**{name: value for name, value in (_CENTRE | changed).items() if name != swept})
+
+    yield _falls("heterogeneity", "mean estimation", around("sigma_h"), "sigma_h", 0, 4)
+    yield _falls("heterogeneity", "phishing", phishing, _ALPHA, 100, 3)
+    for attack in ("sign_flip", "lie"):
+        yield _falls(
+            "more attackers", f"mean estimation, {attack}", around("byzantine", attack=attack), "byzantine", 0, 250
+        )
+    yield _falls("more attackers", "phishing", phishing, "byzantine", 0, 9)
+    for dataset in ("mnist", "mnist_binary"):
+        yield _falls("more attackers", dataset, mnist.where(dataset=dataset), "byzantine", 0, 9)
+    # Only σ²/m matters there, so less noise is the same as more samples.
+    yield _falls("more local data", "mean estimation", around("sigma"), "sigma", 31, 1)
+    yield _falls("more local data", "phishing", phishing, "samples", 16, 128)
+
+
+def _convergence(convex: Evidence) -> Iterator[Check]:
+    def geometric(curves: Curves) -> float:
+        errors = curves.get("optimization_error", pd.Series([nan]))
+        above = (errors - errors.iloc[-1]).abs().loc[lambda gaps: gaps > _NOISE]
+        slope, explained = line_fit(above.index.to_numpy(), np.log(above.to_numpy()))
+        return explained if slope < 0 else 0
+
+    def exponent(runs: pd.DataFrame) -> float:
+        floors = runs["optimization_error"].clip(lower=_NOISE)
+        return line_fit(np.log(runs["lambda"].to_numpy()), np.log(floors.to_numpy()))[0]
+
+    for alpha in (0.3, 3, 100):
+        own = convex.where(**{_ALPHA: alpha})
+        for share in _LAMBDAS:
+            case = f"R² of the log distance to the floor, Dirichlet {alpha}, λ = {share}"
+            fits = own.where(**{"lambda": share}).of_curves(geometric)
+            yield direction("Convergence is geometric", case, "phishing", fits, least=GOOD_FIT)
+        case, exponents = f"exponent of λ, Dirichlet {alpha}", own.where(**{"lambda": _LAMBDAS[1:]}).per_seed(exponent)
+        yield direction("The floor grows as λ²", case, "phishing", exponents, 2)
+        yield size("The floor grows as λ²", case, "phishing", exponents, 2, EXPONENT_MARGIN)
+    for share in _LAMBDAS[1:]:
+        unequal, equal = (
+            convex.where(**{_ALPHA: a, "lambda": share}).by_seed("optimization_error") for a in (0.3, 100)
+        )
+        case = f"Dirichlet 0.3 against 100, λ = {share}"
+        yield direction("The floor grows with heterogeneity", case, "phishing", unequal - equal)
+
+
+def _merits(evidence: Evidence) -> pd.DataFrame:
+    """A row for each seed and a column for each λ, averaged over whatever else varies. Higher is better."""
+    if not len(runs := evidence.runs):
+        return pd.DataFrame()
+    merit = -numbers(runs["error"]) if "error" in runs else runs["accuracy"]
+    return runs.assign(merit=merit).pivot_table("merit", "seed", "lambda")
+
+
+def _interior(dataset: str, evidence: Evidence, cell: Settings) -> Check:
+    """Each seed is scored at the interior λ and the end that the other seeds choose, so choosing adds no bias."""
+    merits, gains = _merits(evidence), {}
+    if {0, 1} < set(merits.columns) and len(merits) > 1:
+        for seed, own in merits.iterrows():
+            others = merits.drop(index=[seed]).mean()
+            inside, end = (own[part.index].iloc[part.argmax()] for part in (others.drop([0, 1]), others.loc[[0, 1]]))
+            gains[seed] = inside - end
+    return direction(
+        "An interior λ beats both ends", describe(cell, list(cell)), dataset, pd.Series(gains, dtype=float)
+    )
+
+
+def _falls(cause: str, dataset: str, evidence: Evidence, setting: str, before: float, after: float) -> Check:
+    ends = [_merits(evidence.where(**{setting: value})) for value in (before, after)]
+    first, second = (merits.idxmax(axis=1).astype(float) if len(merits) else pd.Series(dtype=float) for merits in ends)
+    return direction(f"The best λ falls with {cause}", f"{setting} from {before} to {after}", dataset, first - second)

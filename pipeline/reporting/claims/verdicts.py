@@ -1,0 +1,77 @@
+"""The rules that turn a value for each seed into a verdict."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from math import inf, nan
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+
+from ..results import Cell
+from ..spreads import mean_interval
+
+FEWEST_SEEDS = 5
+VERDICTS = ("reproduced", "partly", "not reproduced", "not run")
+
+
+@dataclass(frozen=True)
+class Check:
+    """One comparison. The claim holds if the true mean of the values lies between `least` and `most`."""
+
+    claim: str
+    case: str
+    dataset: str
+    kind: Literal["direction", "size"]
+    values: pd.Series
+    """By seed, so a difference of two such series is paired."""
+    published: float = nan
+    least: float = 0
+    most: float = inf
+
+
+def direction(
+    claim: str, case: str, dataset: str, values: pd.Series, published: float = nan, least: float = 0
+) -> Check:
+    return Check(claim, case, dataset, "direction", values, published, least)
+
+
+def size(claim: str, case: str, dataset: str, values: pd.Series, published: float, margin: float) -> Check:
+    return Check(claim, case, dataset, "size", values, published, published - margin, published + margin)
+
+
+def judge(checks: Iterable[Check]) -> list[Cell]:
+    """Intervals are Student's at 95%, Bonferroni-corrected for the comparisons made of one claim and kind."""
+    checks = list(checks)
+    made = Counter((check.claim, check.kind) for check in checks if check.values.count() >= FEWEST_SEEDS)
+    return [_row(check, made[check.claim, check.kind]) for check in checks]
+
+
+def _row(check: Check, comparisons: int) -> Cell:
+    values = check.values.dropna()
+    ran = len(values) >= FEWEST_SEEDS
+    ours, low, high = mean_interval(values, 1 - 0.05 / comparisons) if ran else (nan, nan, nan)
+    if not ran:
+        verdict = "not run"
+    elif check.least < low and high < check.most:
+        verdict = "reproduced"
+    else:
+        verdict = "partly" if check.least < ours < check.most else "not reproduced"
+    numbers = {"published": check.published, "ours": ours, "low": low, "high": high}
+    return {
+        **{name: getattr(check, name) for name in ("claim", "kind", "dataset", "case")},
+        **{name: float(f"{value:.4g}") for name, value in numbers.items()},
+        "verdict": verdict,
+        "settled": bool(verdict == "reproduced" or high <= check.least or low >= check.most) if ran else None,
+        "rule": f"above {check.least:g}" if check.most == inf else f"{check.least:.4g} to {check.most:.4g}",
+        "seeds": len(values),
+        "comparisons": comparisons if ran else None,
+    }
+
+
+def line_fit(x: np.ndarray, y: np.ndarray) -> tuple[float, float]:
+    """The slope and R² of a straight line, which are zero for fewer than three points or for a flat one."""
+    if len(np.unique(x)) < 3 or not np.ptp(y):
+        return 0, 0
+    return float(np.polyfit(x, y, 1)[0]), float(np.corrcoef(x, y)[0, 1] ** 2)

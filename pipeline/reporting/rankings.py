@@ -1,0 +1,63 @@
+"""The leaderboard's figures."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from matplotlib.colors import PowerNorm
+
+from ..records.rows import describe
+from .plotting import MOST_PANELS, figure, styles
+from .results import Cell, groups
+
+_MOST_ROWS = 40
+_SCALE = ("model", "samples", "local_epochs", "rounds")
+_TITLES = {"accuracy": "Accuracy (%)", "error": "Mean squared error"}
+
+
+def draw_heat_map(scores: dict[str, dict[str, float]], metric: str, title: str, stem: Path) -> None:
+    """`scores` is by defense and then attack. Each worst case is boxed, and an attack not met is blank."""
+    met = [(name, own) for name, own in scores.items() if own][:_MOST_ROWS]
+    table = pd.DataFrame([own for _, own in met], [name for name, _ in met]).replace(np.inf, np.nan)
+    size = (3.2 + 0.06 * max(map(len, table.index)) + 0.25 * table.shape[1], 2.6 + 0.27 * len(table))
+    with figure(stem, title, 1, size=size) as (panel,):
+        # Most of the colours go to the best scores, where the defenses differ by little.
+        colours, norm = ("cividis", PowerNorm(4, vmin=0)) if metric == "accuracy" else ("cividis_r", PowerNorm(0.25))
+        image = panel.imshow(table, colours, norm, aspect="auto")
+        for row, (_, own) in enumerate(table.iterrows()):
+            worst = own.argmax() if metric == "error" else own.argmin()
+            panel.plot(worst, row, "s", markersize=16, markerfacecolor="none", markeredgecolor="#D55E00", mew=1.6)
+            for column in np.flatnonzero(own.notna()).tolist():
+                value = own.iloc[column]
+                ink = "black" if sum(image.to_rgba(value)[:3]) > 1.45 else "white"
+                text = f"{value:.0f}" if metric == "accuracy" else f"{value:.2g}"
+                panel.text(column, row, text, ha="center", va="center", color=ink, fontsize=7)
+        panel.set_xticks(range(table.shape[1]), table.columns, rotation=60, ha="right", rotation_mode="anchor", size=8)
+        panel.set_yticks(range(len(table)), table.index, size=8)
+        panel.set(xlabel="Attack", ylabel="Defense")
+        panel.grid(False)
+        panel.figure.colorbar(image, label=_TITLES[metric], pad=0.01)
+
+
+def draw_ranking(board: list[Cell], varying: list[str], metric: str, stem: Path) -> None:
+    """A bar for each worst case and a tick for the score with no attack, without the defenses that were dropped."""
+    complete = pd.DataFrame(board).loc[lambda rows: rows["status"] == "complete"].replace(np.inf, np.nan)
+    conditions = list(groups(complete, varying))[:MOST_PANELS]
+    columns, tallest = min(2, len(conditions)), max(len(rows) for _, rows in conditions)
+    size = (6.4 * columns, 0.8 + (1 + 0.26 * tallest) * -(-len(conditions) // columns))
+    scale = [name for name in _SCALE if name not in varying and board[0].get(name)]
+    title = f"Worst case over the attack suite ({describe(board[0], scale)})"
+    with figure(stem, title.removesuffix(" ()"), len(conditions), columns, size) as panels:
+        for panel, (cell, rows) in zip(panels, conditions, strict=True):
+            names, worst = rows["defense"].tolist(), rows[f"worst_{metric}"]
+            colours = [styles("defense", [name])[name]["color"] for name in names]
+            bars = panel.barh(names, worst, 0.65, xerr=rows["worst_std"].fillna(0), color=colours, ecolor="#555555")
+            panel.plot(rows[f"clean_{metric}"], names, "|", color="black", markersize=12, label="with no attack")
+            for bar, value in zip(bars, worst, strict=True):
+                box = {"facecolor": "white", "alpha": 0.85, "pad": 1, "linewidth": 0}
+                panel.annotate(
+                    f"{value:.1f}", (0, bar.get_y() + 0.33), (4, -3), textcoords="offset points", bbox=box, size=8
+                )
+            panel.set(
+                title=describe(cell, varying), xlabel=_TITLES[metric], ylabel="Defense", ylim=(len(names) - 0.5, -0.5)
+            )

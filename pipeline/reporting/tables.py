@@ -1,0 +1,124 @@
+"""Tables of means over seeds. The CSV has a row of numbers for each cell; Markdown and LaTeX are for reading."""
+
+import re
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import pandas as pd
+
+from ..records.rows import describe, show
+from .formats import write_csv, write_text_tables
+from .results import Cell, Results, followers, groups, shared, without
+from .spreads import cell_spreads, interval, mean_and_std, paired_difference
+
+_TITLES = {
+    "accuracy": "Test accuracy (%)",
+    "worst_accuracy": "Worst client's test accuracy (%)",
+    "attack_success": "Attack success rate (%)",
+    "error": "Mean squared error",
+}
+
+
+def title_of(metric: str, runs: pd.DataFrame) -> str:
+    """Runs that hold data out are scored on that."""
+    held_out = runs["validation"] > 0
+    if not held_out.any():
+        return _TITLES[metric]
+    data = "validation" if held_out.all() else "test (with `validation`, validation)"
+    return _TITLES[metric].replace("test", data).replace("Test", data.capitalize())
+
+
+def write_pivot(
+    stem: Path,
+    cells: list[Cell],
+    axes: Sequence[str],
+    across: str | None,
+    text: Callable[[Cell], str],
+    note: str,
+    following: Sequence[str] = (),
+) -> None:
+    """The values of the axis `across` become the columns.
+
+    A setting that is `following` the axes stands with the rows, with the columns, or else in each cell.
+    """
+    down = without(axes, across)
+    down += [name for name in following if _decide(cells, down, name)]
+    above = [name for name in without(following, *down) if across and _decide(cells, [across], name)]
+    inside = without(following, *down, *above)
+
+    def column(cell: Cell) -> str:
+        if not across:
+            return "value"
+        value = show(cell[across]) if isinstance(cells[0][across], str) else f"{across} {show(cell[across])}"
+        return f"{value}, {describe(cell, above)}" if above else value
+
+    columns = list(dict.fromkeys(map(column, cells)))
+    rows: dict[tuple[str, ...], dict[str, str]] = {}
+    for cell in cells:
+        row = rows.setdefault(tuple(show(cell[axis]) for axis in down), {})
+        row[column(cell)] = f"{text(cell)} with {describe(cell, inside)}" if inside else text(cell)
+    body = [[*labels, *(row.get(name, "") for name in columns)] for labels, row in rows.items()]
+    write_csv(stem.with_suffix(".csv"), cells)
+    write_text_tables(stem, [*down, *columns], body, note)
+
+
+def _decide(cells: list[Cell], axes: Sequence[str], setting: str) -> bool:
+    """Whether cells that agree on the axes agree on the setting."""
+    places = [tuple(cell[axis] for axis in axes) for cell in cells]
+    return len(set(places)) == len(set(zip(places, (cell[setting] for cell in cells), strict=True)))
+
+
+def write_spreads(
+    stem: Path, cells: list[Cell], axes: Sequence[str], across: str | None, title: str, following: Sequence[str]
+) -> None:
+    note = f"{title}: mean ± standard deviation (seeds)."
+    if not all(cell["guaranteed"] for cell in cells):
+        note += (
+            " † No guarantee in this share of the rounds, or in any if no share is given:"
+            " there were more attackers than f, or the rule's bound does not cover this n and f."
+        )
+    if any(cell["diverged"] for cell in cells):
+        note += " ‡ Includes diverged runs."
+    write_pivot(stem, cells, axes, across, mean_and_std, note, following)
+
+
+def shown_axes(results: Results) -> list[str]:
+    """The axes, with the defense named even if there is only one."""
+    return results.axes if "defense" in results.axes else [*results.axes, "defense"]
+
+
+def write_tables(results: Results, folder: Path) -> None:
+    runs, axes = results.runs, shown_axes(results)
+    across = "lambda" if "lambda" in axes else "defense"
+    federated = "participation" in runs
+    on = f" on {runs['dataset'].iloc[0]}" if "dataset" in runs and "dataset" not in axes else ""
+    following = followers(runs, axes)
+
+    def write(name: str, metric: str, across: str, title: str) -> None:
+        write_spreads(folder / name, cell_spreads(runs, [*axes, *following], metric), axes, across, title, following)
+
+    for metric in _TITLES:
+        if metric in runs:
+            name = f"table1_{metric}" if federated and metric == "accuracy" else metric
+            write(name, metric, across, f"{title_of(metric, runs)}{on} after the last round")
+    if "participation" in axes:
+        write("table2_participation", "accuracy", "participation", title_of("accuracy", runs) + on)
+    for metric in ("attackers_admitted", "honest_kept") if federated else ():
+        write(metric, metric, across, f"Share of {metric.replace('_', ' ')}{on} over all rounds")
+    if gains := memory_gains(results):
+        note = f"AG minus its base rule in {results.metric}{on}, paired by seed: mean (95% interval; seeds)."
+        write_pivot(folder / "ag_gain", gains, axes, "defense", interval, note, following)
+
+
+def memory_gains(results: Results) -> list[Cell]:
+    gains, following = [], followers(results.runs, shown_axes(results))
+    for cell, group in groups(results.runs, without(results.axes, "defense")):
+        by_defense = {own["defense"]: runs for own, runs in groups(group, ["defense"])}
+        for name, runs in by_defense.items():
+            base = re.sub(r"\((decay|remembers)=[^()]*\)", "", name.replace("ag_", "", 1))
+            if name.startswith("ag_") and base in by_defense:
+                difference = paired_difference(runs, by_defense[base], results.metric)
+                own, other = shared(runs, following), shared(by_defense[base], following)
+                both = {k: v if v == other[k] else f"{show(v)} against {show(other[k])}" for k, v in own.items()}
+                gains.append({**cell, "defense": name, **both, "base": base, **difference})
+    return gains

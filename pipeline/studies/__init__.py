@@ -1,0 +1,1 @@
+"""Which runs a study holds: a grid, a search or a suite."""

@@ -1,0 +1,1 @@
+"""Keeps MLflow and other viewers in step with the results."""
