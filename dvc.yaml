@@ -42,7 +42,6 @@ stages:
       deps:
         - results/_plans/${item}.runs
         - results/${item}/searches.json
-        - results/${item}/partitions.npz
       outs:
         - results/${item}/runs.jsonl
   tables:
@@ -51,9 +50,11 @@ stages:
       cmd: byzlab stage tables ${item}
       deps:
         - results/_plans/tables.code
+        - results/_plans/${item}.optional
         - results/${item}/searches.json
         - results/${item}/runs.jsonl
       outs:
+        - results/${item}/tables.done
         - reports/${item}/runs.csv: {cache: false, persist: true}
         - reports/${item}/provenance.csv: {cache: false, persist: true}
         - reports/${item}/records.jsonl.xz: {cache: false, persist: true}
@@ -61,6 +62,8 @@ stages:
         - reports/${item}/figures: {cache: false, persist: true}
       metrics:
         - reports/${item}/metrics.json: {cache: false, persist: true}
+      plots:
+        - reports/${item}/plot.csv: {cache: false, persist: true, template: curves.vl.json, x: round, y: score}
   variance:
     foreach: ${run}
     do:
@@ -69,13 +72,16 @@ stages:
         - results/_plans/variance.code
         - results/${item}/runs.jsonl
       outs:
+        - results/${item}/variance.done
         - reports/${item}/variance: {cache: false, persist: true}
   report:
     desc: Writes the ledgers of claims and reports/index.html, from every study that has a report.
     cmd: byzlab stage report
     always_changed: true
-    deps:
-      - reports
+    deps:  # DVC refuses `reports`, which holds the output, so each study's last stages leave a mark in `results`
+      - results
+    outs:
+      - reports/index.html: {cache: false, persist: true}
   publish:
     desc: Brings MLflow up to date, also after a revert, an outage or the loss of its database.
     cmd: byzlab stage publish

@@ -10,6 +10,17 @@ class InputError(ValueError):
     """A setting, name or file that cannot be used."""
 
 
+class SettingError(InputError):
+    """One that a single setting is at fault for, so that its line can be found."""
+
+    def __init__(self, setting: object, problem: object) -> None:
+        super().__init__(setting, problem)
+        self.setting, self.problem = str(setting), str(problem)
+
+    def __str__(self) -> str:
+        return f"{self.setting}: {self.problem}"
+
+
 class NotApplicableError(InputError):
     """A rule that cannot be computed at this n and f."""
 
@@ -30,11 +41,14 @@ def unknown(kind: str, name: object, known: Iterable[str]) -> InputError:
 
 
 def explain(error: ValidationError) -> InputError:
-    """The first fault, starting with its key."""
+    """The first fault, with its setting where it has one."""
     fault = error.errors()[0]
-    key = f"{fault['loc'][0]}: " if fault["loc"] else ""
     if fault["type"] == "value_error":
-        return InputError(f"{key}{fault['ctx']['error']}")
-    if fault["type"] == "missing":
-        return InputError(f"{key}is missing")
-    return InputError(f"{key}{fault['input']!r:.80} {fault['msg'].removeprefix('Input ')}")
+        problem = fault["ctx"]["error"]
+    elif fault["type"] == "missing":
+        problem = "is missing"
+    else:
+        problem = f"{fault['input']!r:.80} {fault['msg'].removeprefix('Input ')}"
+    if fault["loc"]:
+        return SettingError(fault["loc"][0], problem)
+    return problem if isinstance(problem, InputError) else InputError(str(problem))

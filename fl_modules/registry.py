@@ -65,6 +65,8 @@ class Registry:
         self.kind = kind
         self.given = given
         self.factories: dict[str, Factory] = {}
+        self.also_known: list[str] = []
+        """Names that are resolved before a registry is asked, which a misspelling may be meant as."""
 
     def register(self, name: str) -> Callable[[F], F]:
         def add(factory: F) -> F:
@@ -95,8 +97,8 @@ class Registry:
         name, label = written.pop("name"), written.pop("label", None)
         name, factory = self._find(name)
         parameters = self.parameters(factory)
-        for option in written.keys() - parameters.keys():
-            raise unknown(f"{name} option", option, parameters)
+        if unexpected := sorted(written.keys() - parameters.keys(), key=str):
+            raise unknown(f"{name} option", unexpected[0], parameters)
         options = {}
         for option, parameter in parameters.items():
             value = written.get(option, parameter.default)
@@ -114,7 +116,7 @@ class Registry:
                 raise InputError(f"{name} is neither a function nor a class")
             return name, self.adapt(found) if self.adapt else found
         if name.lower() not in self.factories:
-            raise unknown(self.kind, name, self.names())
+            raise unknown(self.kind, name, [*self.names(), *self.also_known])
         return name.lower(), self.factories[name.lower()]
 
     def _check(self, name: str, parameter: inspect.Parameter, value: Any) -> Any:

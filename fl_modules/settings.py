@@ -12,17 +12,17 @@ from pydantic import (
     Field,
     PlainSerializer,
     PlainValidator,
-    ValidationError,
     ValidationInfo,
     field_validator,
     model_validator,
 )
 
 from .attacks import ATTACKS
+from .callback_list import choose_callbacks
 from .data import DATASETS, PARTITIONS
 from .data.participation import in_a_round
 from .defenses import DEFENSES
-from .errors import InputError, explain, unknown
+from .errors import InputError, SettingError, unknown
 from .models import MODELS
 from .registry import Choice, Registry
 
@@ -45,7 +45,7 @@ def _field(default: Any, description: str, **limits: Any) -> Any:
     return Field(default, description=description, **limits)
 
 
-_SPEC = PlainSerializer(lambda choice: choice.spec())
+_SPEC = PlainSerializer(lambda choice: choice and choice.spec())
 _ROBUST = {"chain": ["nnm", "trimmed_mean"]}
 _BY_DATASET = None  # `defaults` fills it in
 
@@ -70,6 +70,10 @@ class Settings(BaseModel):
         lt=1,
     )
 
+    callbacks: Annotated[Choice | None, PlainValidator(choose_callbacks), _SPEC] = _field(
+        None, "Your own Lightning callbacks, as a list of `file.py:Name`. This list is no axis."
+    )
+
     @field_validator("*", mode="before")
     @classmethod
     def _as_typed(cls, value: Any, info: ValidationInfo) -> Any:
@@ -87,9 +91,9 @@ class Settings(BaseModel):
     @model_validator(mode="after")
     def _counts_fit(self) -> Self:
         if self.byzantine > self.clients:
-            raise InputError(f"byzantine: {self.byzantine} is more than the {self.clients} clients")
+            raise SettingError("byzantine", f"{self.byzantine} is more than the {self.clients} clients")
         if (taking_part := in_a_round(self.clients, self)) > MOST_IN_A_ROUND:
-            raise InputError(f"clients: {taking_part:,} in a round is more than the limit of {MOST_IN_A_ROUND:,}")
+            raise SettingError("clients", f"{taking_part:,} in a round is more than the limit of {MOST_IN_A_ROUND:,}")
         return self
 
     @classmethod
@@ -101,8 +105,13 @@ class Settings(BaseModel):
         return dict(zip(self.keys(), (getattr(self, name) for name in type(self).model_fields), strict=True))
 
 
-class Learning(Settings):
-    defaults: ClassVar[Mapping[str, Mapping[str, Any]]]
+class LearningSettings(Settings):
+    defaults: ClassVar[Mapping[str, Mapping[str, Any]]] = {
+        "grey": {"model": "cnn", "rounds": 100},
+        "colour": {"model": "cnn", "rounds": 200},
+        "tiny": {"model": "mlp", "rounds": 100},
+        "table": {"model": "mlp", "rounds": 100},
+    }
     """By the dataset's kind."""
 
     dataset: Annotated[Choice, _named(DATASETS), _SPEC] = _field("mnist", "A built-in name, or one under `datasets`.")
@@ -134,17 +143,9 @@ class Learning(Settings):
         return {**cls.defaults[getattr(source.factory, "kind", "table")], **written, "dataset": source}
 
 
-class Federated(Learning):
+class FederatedSettings(LearningSettings):
     """One global model, trained by a sample of the clients in each round."""
 
-    defaults = {
-        "grey": {"model": "cnn", "rounds": 100},
-        "colour": {"model": "cnn", "rounds": 200},
-        "tiny": {"model": "mlp", "rounds": 100},
-        "table": {"model": "mlp", "rounds": 100},
-    }
-
-    algorithm: Literal["federated"] = "federated"
     defense: Annotated[Choice, _named(DEFENSES), _SPEC] = _field("none", "The aggregation rule.")
     attack: Annotated[Choice, _named(ATTACKS), _SPEC] = _field("none", "What the attackers upload.")
     clients: int = _field(100, "All clients, attackers included.", ge=1, le=MOST_CLIENTS)
@@ -183,22 +184,22 @@ class Federated(Learning):
     @model_validator(mode="after")
     def _someone_takes_part(self) -> Self:
         if not in_a_round(self.clients, self):
-            raise InputError(f"participation: {self.participation} of {self.clients} clients is nobody")
+            raise SettingError("participation", f"{self.participation} of {self.clients} clients is nobody")
         return self
 
 
-class Interpolated(Settings):
+class InterpolatedSettings(Settings):
     lambda_: float = _field(0.5, "The weight of the aggregate against the client's own.", alias="lambda", ge=0, le=1)
 
     @model_validator(mode="after")
     def _honest_majority(self) -> Self:
         for key, value in (("byzantine", self.byzantine), ("f", self.f)):
             if isinstance(value, int) and 2 * value >= self.clients:
-                raise InputError(f"{key}: {value} must be less than half of the {self.clients} clients")
+                raise SettingError(key, f"{value} must be less than half of the {self.clients} clients")
         return self
 
 
-class Personalized(Interpolated, Learning):
+class PersonalizedSettings(InterpolatedSettings, LearningSettings):
     """A model for each honest client, trained on full batches."""
 
     defaults = {
@@ -208,7 +209,6 @@ class Personalized(Interpolated, Learning):
         "table": {"model": "logistic", "rounds": 500, "samples": 48},
     }
 
-    algorithm: Literal["personalized"] = "personalized"
     partition: Annotated[Choice, _named(PARTITIONS), _SPEC] = _field(
         {"name": "dirichlet", "concentration": 3}, "How clients get their examples."
     )
@@ -226,36 +226,15 @@ class Personalized(Interpolated, Learning):
     @model_validator(mode="after")
     def _enough_to_score(self) -> Self:
         if self.scored_clients and self.scored_clients > (honest := self.clients - self.byzantine):
-            raise InputError(f"scored_clients: {self.scored_clients} is more than the {honest} honest clients")
+            raise SettingError("scored_clients", f"{self.scored_clients} is more than the {honest} honest clients")
         return self
 
 
-class MeanEstimation(Interpolated):
+class MeanEstimationSettings(InterpolatedSettings):
     """Each client estimates its own mean, with the help of the others' sample means."""
 
-    algorithm: Literal["mean_estimation"] = "mean_estimation"
     clients: int = _field(600, "All clients, attackers included.", ge=1, le=MOST_CLIENTS)
     samples: int = _field(20, "Samples for each client.", ge=1)
     sigma: float = _field(15.0, "The deviation of a sample from its client's mean.", ge=0, le=1e15)
     sigma_h: float = _field(2.0, "The deviation of the clients' means.", ge=0, le=1e15)
     centre: float = _field(10.0, "What the clients' means are drawn around.", ge=-1e15, le=1e15)
-
-
-ALGORITHMS: dict[str, type[Settings]] = {
-    "federated": Federated,
-    "personalized": Personalized,
-    "mean_estimation": MeanEstimation,
-}
-
-
-def parse_settings(written: Mapping[str, Any]) -> Settings:
-    """An error's message starts with the key at fault."""
-    name = str(written.get("algorithm", "federated")).lower()
-    if name not in ALGORITHMS:
-        raise InputError(f"algorithm: {unknown('algorithm', name, ALGORITHMS)}")
-    for key in written.keys() - ALGORITHMS[name].keys():
-        raise InputError(f"{key}: {unknown(f'{name} setting', key, ALGORITHMS[name].keys())}")
-    try:
-        return ALGORITHMS[name].model_validate(dict(written))
-    except ValidationError as error:
-        raise explain(error) from None

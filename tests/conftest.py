@@ -27,9 +27,9 @@ def folder(tmp_path, monkeypatch):
 @pytest.fixture
 def trained(monkeypatch):
     """Trains in this process, which saves starting workers, and lists the settings of every run trained."""
-    from byzlab.commands import plan as forecast
-    from byzlab.execution import scheduler as training
-    from byzlab.execution.task import perform
+    from byzlab.commands import plan
+    from byzlab.execution import scheduler
+    from byzlab.execution.entry import perform
 
     log = []
 
@@ -43,7 +43,7 @@ def trained(monkeypatch):
         def close(self):
             pass
 
-    for module in (training, forecast):
+    for module in (scheduler, plan):
         monkeypatch.setattr(module, "make_workers", lambda params: [Inline()])
     return log
 
@@ -54,6 +54,6 @@ def quick(monkeypatch):
     from matplotlib.figure import Figure
     from PIL import Image
 
-    for name in ("loading._log", "publishing.publish_studies", "publishing.RunLogger.__call__"):
+    for name in ("commands.load._log", "tracking.syncing.publish_studies", "tracking.live.LiveViews._open"):
         monkeypatch.setattr(f"byzlab.{name}", lambda *_: None)
     monkeypatch.setattr(Figure, "savefig", lambda _, file, **__: Image.new("RGB", (1, 1)).save(file, "tiff"))

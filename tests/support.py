@@ -18,12 +18,12 @@ import pytest
 from byzlab import stages
 from byzlab.project.folder import Project
 from byzlab.records.store import read_lines
+from fl_modules.algorithms import parse_settings
 from fl_modules.algorithms.federated import Federated
-from fl_modules.algorithms.fitting import fit
 from fl_modules.algorithms.personalized import Personalized
 from fl_modules.algorithms.workbench import Workbench
 from fl_modules.data import DATASETS
-from fl_modules.settings import parse_settings
+from fl_modules.loop.fitting import fit
 
 ROOT = Path(__file__).parents[1]
 BIN = Path(sys.executable).parent
@@ -56,7 +56,9 @@ def train(top=None, **studies):
     """Writes the studies into the current folder and trains them. Returns the last one's records."""
     write_params(top=top, **studies)
     project = Project.open()
-    with patch("byzlab.publishing.RunLogger.__call__"):  # making an MLflow database takes longer than such a study
+    with patch(
+        "byzlab.tracking.live.LiveViews._open", lambda _: None
+    ):  # making an MLflow database takes longer than such a study
         for name in studies:
             stages.tune(project, name)
             stages.train(project, name)

@@ -1,4 +1,4 @@
-"""What the algorithms share: a run's record, and a LightningModule that plays a stack of runs."""
+"""What the algorithms share: a run's record, and the simulation of a stack of runs."""
 
 import time
 from abc import ABC, abstractmethod
@@ -6,14 +6,14 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from math import isfinite
-from typing import Any, Generic, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar
 
 import torch
-from lightning import LightningModule
 
 from ..context import Component
-from ..engine import Network
+from ..metrics import ACCURACY, Metric
 from ..settings import Settings
+from .workbench import Workbench
 
 Metrics = dict[str, Any]
 
@@ -41,6 +41,7 @@ class Run(Component, ABC):
         for name, value in metrics.items():
             series = self.state["series"].setdefault(name, [])
             series += [None] * (self.round - 1 - len(series))
+            del series[max(0, self.round - 1) :]  # a callback may log a name twice in a round
             series.append(None if isinstance(value, float) and not isfinite(value) else value)
 
     def scored_now(self, evaluations: int | None) -> bool:
@@ -51,7 +52,7 @@ class Run(Component, ABC):
         return played * steps // self.rounds > (played - 1) * steps // self.rounds
 
     def _is_recorded(self, played: int) -> bool:
-        if self._recorded_rounds is None or played in (1, self.round):  # a run that diverged stops between steps
+        if self._recorded_rounds is None or played == 1:
             return True
         return any(self._is_even_step(played, steps) for steps in (self._recorded_rounds, self._evaluations) if steps)
 
@@ -60,10 +61,17 @@ class Run(Component, ABC):
         series = {name: [*values, *[None] * self.round][: self.round] for name, values in self.state["series"].items()}
         summary = {"status": "diverged" if self.state["diverged"] else "ok", **self.summary(series)}
         # Thinned only now, so that the summary is that of every round.
-        recorded = [self._is_recorded(played) for played in range(1, self.round + 1)]
+        recorded = [*map(self._is_recorded, range(1, self.round)), True]  # a run that diverged stops between steps
         for name, values in series.items():
             series[name] = [value if kept else None for value, kept in zip(values, recorded, strict=True)]
         return {"summary": summary, "series": series}
+
+    def curves(self) -> dict[str, list[Any]]:
+        """The series so far, with only the rounds that the result is sure to keep."""
+        return {
+            name: [value if self._is_recorded(played) else None for played, value in enumerate(values, 1)]
+            for name, values in self.state["series"].items()
+        }
 
     def timing(self) -> Metrics:
         """Apart from the result, which is the same in every repetition. It includes the time before a resume."""
@@ -72,6 +80,9 @@ class Run(Component, ABC):
     @abstractmethod
     def summary(self, series: dict[str, list[Any]]) -> Metrics: ...
 
+
+Observer = Callable[[Run, torch.Tensor, list[int]], Metrics]
+"""Is shown a round's finite honest uploads and their clients, by an algorithm that has such, and gives metrics."""
 
 R = TypeVar("R", bound=Run)
 
@@ -94,13 +105,29 @@ def finish_shared_call(runs: Sequence[Run], result: torch.Tensor) -> None:
         torch.cuda.synchronize(result.device)
 
 
-class Simulation(LightningModule, ABC, Generic[R]):
-    """A step of the Trainer's loop is one round of every run that is still going."""
+class Simulation(ABC, Generic[R]):
+    """An algorithm. An instance plays a stack of its runs, which share the data and the network in `bench`."""
 
-    def __init__(self, runs: Sequence[R], network: Network | None = None) -> None:
-        super().__init__()
-        self.automatic_optimization = False
-        self.runs, self.network = list(runs), network
+    settings: ClassVar[type[Settings]]
+    run_type: ClassVar[Any]
+    """The class of its runs, which is called with one run's settings and the bench."""
+    metric: ClassVar[Metric] = ACCURACY
+    """By which tables, searches and leaderboards compare its runs. Each run's summary holds it."""
+    has_trusted_update: ClassVar[bool] = False
+    """Whether defenses always get a `server_update`."""
+    cpu_stack: ClassVar[int] = 1
+    """How many runs of a small model share a Trainer on a CPU."""
+
+    def __init__(self, configs: Sequence[Any], bench: Workbench | None = None) -> None:
+        """There is a bench if the settings name a dataset."""
+        self.runs: list[R] = [self.run_type(config, bench) for config in configs]
+        self.network = bench.network if bench else None
+        self.observers: list[Observer] = []
+
+    @staticmethod
+    def cost(config: Any) -> float:
+        """Roughly proportional to a run's time, among runs on the same data and model."""
+        return getattr(config, "rounds", 1)
 
     @property
     def numerics(self) -> dict[str, str]:
@@ -109,7 +136,7 @@ class Simulation(LightningModule, ABC, Generic[R]):
 
     def close(self) -> None:
         """Frees the runs and the data now. A Trainer and its module refer to each other, and so linger."""
-        self.runs, self.network = [], None
+        self.runs, self.network, self.observers = [], None, []
 
     @abstractmethod
     def play_round(self, runs: list[R]) -> list[Metrics]: ...
@@ -130,20 +157,6 @@ class Simulation(LightningModule, ABC, Generic[R]):
             groups[alike(run) if on_gpu else run].append(run)
         metrics = {run: own for group in groups.values() for run, own in zip(group, work(group), strict=True)}
         return [metrics[run] for run in runs]
-
-    def train_dataloader(self) -> Iterable[int]:
-        return range(max(run.rounds - run.round for run in self.runs))
-
-    def training_step(self, batch: int) -> dict[str, Any]:
-        runs = [run for run in self.runs if not run.finished]
-        with torch.no_grad():
-            metrics = self.play_round(runs) if runs else []
-        for run in runs:
-            run.state["round"] += 1
-        return {"runs": runs, "metrics": metrics}
-
-    def configure_optimizers(self) -> None:
-        """The engine takes the steps."""
 
 
 def average(values: Iterable[float | None]) -> float | None:

@@ -34,7 +34,7 @@ class Exchange(Component):
     def seconds_per_decision(self) -> float | None:
         return self.state["seconds"] / self.state["decisions"] if self.state["decisions"] else None
 
-    def takes_batch(self, uploads: Tensor) -> bool:
+    def can_share_call(self, uploads: Tensor) -> bool:
         """Whether these uploads `[receivers, n, d]` are of several, and can go through one call."""
         return len(uploads) > 1 and self.attack.batched and self.defense.batched and all_finite(uploads)
 

@@ -7,28 +7,27 @@ from typing import Any
 
 import numpy as np
 import torch
-from lightning import Callback
 from torch import Tensor
 
-from .. import settings
 from ..context import Context
 from ..data.participation import cohort, honest_clients
 from ..engine import Job, Recipe, train
 from ..geometry import all_finite, finite_rows, is_finite
 from ..means import RunningMeans
 from ..seeds import derive
+from ..settings import FederatedSettings
 from ..transfers import download, pick, upload
-from .base import Metrics, Run, Simulation, finish_shared_call, timed
-from .callbacks import UploadsCallback
+from .base import Metrics, Observer, Run, Simulation, finish_shared_call, timed
 from .exchange import assumed_attackers, make_exchange
-from .variance import HonestMeans, Variance, mean_variances, records_variance
+from .honest_means import HonestMeans, mean_variances, records_variance
+from .registry import register
 from .workbench import Workbench
 
 _SERVER = -1  # the id under which the server trains
 
 
 class FederatedRun(Run):
-    def __init__(self, config: settings.Federated, bench: Workbench) -> None:
+    def __init__(self, config: FederatedSettings, bench: Workbench) -> None:
         super().__init__(config, config.rounds)
         self.config, self.bench = config, bench
         self.split = bench.split(config)
@@ -65,7 +64,7 @@ class FederatedRun(Run):
         return {**jobs, _SERVER: job(_SERVER, self.split.server)} if len(self.split.server) else jobs
 
     def aggregate(
-        self, clients: np.ndarray, trained: list[int], updates: Tensor, callbacks: Sequence[UploadsCallback] = ()
+        self, clients: np.ndarray, trained: list[int], updates: Tensor, observers: Sequence[Observer] = ()
     ) -> Metrics:
         """The server's half of a round. `updates` has a row for each of the `trained`."""
         if self.config.client_momentum:
@@ -76,7 +75,7 @@ class FederatedRun(Run):
         uploads = updates.new_zeros(len(clients), updates.shape[1])
         uploads.index_copy_(0, upload(clients.searchsorted(trained), uploads.device), updates)
         honest = self.honest[clients]
-        measured = self._inspect_honest(pick(uploads, honest.nonzero()[0]), clients[honest], callbacks)
+        measured = self._inspect_honest(pick(uploads, honest.nonzero()[0]), clients[honest], observers)
 
         f = assumed_attackers(self.config, int((~honest).sum()))
         sizes = upload(self.sizes[clients], uploads.device).to(uploads) if self.config.weighting == "size" else None
@@ -95,8 +94,8 @@ class FederatedRun(Run):
         smoothed = self.momenta.add(updates[finite], [clients[row] for row in finite.tolist()])
         return updates.index_copy(0, finite, smoothed)
 
-    def _inspect_honest(self, uploads: Tensor, clients: np.ndarray, callbacks: Sequence[UploadsCallback]) -> Metrics:
-        """The run is stuck if none of the honest uploads is finite. Those that are go to the callbacks."""
+    def _inspect_honest(self, uploads: Tensor, clients: np.ndarray, observers: Sequence[Observer]) -> Metrics:
+        """The run is stuck if none of the honest uploads is finite. Those that are go to the observers."""
         present = len(clients)
         if not all_finite(uploads):
             finite = finite_rows(uploads)
@@ -104,8 +103,8 @@ class FederatedRun(Run):
         if present:
             self.state["stuck"] = not len(clients)
         measured: Metrics = {}
-        for callback in callbacks:
-            measured |= callback.on_honest_uploads(self, uploads, clients.tolist())
+        for observe in observers:
+            measured |= observe(self, uploads, clients.tolist())
         return measured
 
     def timing(self) -> Metrics:
@@ -128,21 +127,19 @@ class FederatedRun(Run):
         }
 
 
+@register("federated")
 class Federated(Simulation[FederatedRun]):
-    def __init__(self, configs: Sequence[settings.Federated], bench: Workbench) -> None:
-        super().__init__([FederatedRun(config, bench) for config in configs], bench.network)
-        self._uploads_callbacks: list[UploadsCallback] = []
+    settings, run_type = FederatedSettings, FederatedRun
+    cpu_stack = 6
+
+    @staticmethod
+    def cost(config: FederatedSettings) -> float:
+        training = config.participation * (1 - 0.9 * config.byzantine / config.clients)
+        return config.rounds * (0.02 + training * (config.local_epochs if config.upload == "update" else 0.1))
 
     @property
     def bench(self) -> Workbench:
         return self.runs[0].bench
-
-    def configure_callbacks(self) -> list[Callback]:
-        return [Variance()] if any(run.honest_means for run in self.runs) else []
-
-    def on_fit_start(self) -> None:
-        callbacks = self.trainer.callbacks  # type: ignore[attr-defined]
-        self._uploads_callbacks = [callback for callback in callbacks if isinstance(callback, UploadsCallback)]
 
     def play_round(self, runs: list[FederatedRun]) -> list[Metrics]:
         return self.together(runs, self._play, alike=lambda run: None)
@@ -163,12 +160,12 @@ class Federated(Simulation[FederatedRun]):
         metrics = []
         for run, clients, own, rows in zip(runs, cohorts, jobs, updates.split([len(own) for own in jobs]), strict=True):
             with timed([run]):
-                metrics.append(run.aggregate(clients, list(own), rows, self._uploads_callbacks))
+                metrics.append(run.aggregate(clients, list(own), rows, self.observers))
         return metrics
 
     def _score(self, runs: list[FederatedRun]) -> list[Metrics]:
-        bench, held_out = self.bench, upload(runs[0].split.validation, self.bench.device)
-        inputs, labels = bench.train.gather(held_out) if len(held_out) else (bench.test.inputs, bench.test.labels)
+        bench = self.bench
+        inputs, labels = bench.scored_on(runs[0].split)
         typical = bench.train.inputs[None]  # for BatchNorm, which would otherwise normalise a trigger away
         with timed(runs):
             weights = torch.stack([run.weights for run in runs])

@@ -1,7 +1,6 @@
 """The personalization paper's toy problem: (1 − λ) × own sample mean + λ × F(everyone's)."""
 
 from collections import defaultdict
-from collections.abc import Sequence
 from dataclasses import dataclass
 from math import isfinite, sqrt
 from typing import Any
@@ -9,12 +8,14 @@ from typing import Any
 import numpy as np
 import torch
 
-from .. import settings
 from ..context import Context
 from ..data.participation import honest_clients
+from ..metrics import ERROR
 from ..seeds import stream
+from ..settings import MeanEstimationSettings
 from .base import Metrics, Run, Simulation, timed
 from .exchange import assumed_attackers, make_exchange
+from .registry import register
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ class Draw:
     aggregate: float
 
 
-def draw(config: settings.MeanEstimation) -> Draw:
+def draw(config: MeanEstimationSettings) -> Draw:
     def normal(purpose: str, deviation: float) -> np.ndarray:
         return deviation * stream(config.seed, purpose).standard_normal(config.clients)
 
@@ -43,7 +44,7 @@ def draw(config: settings.MeanEstimation) -> Draw:
     return Draw(means[honest], sample_means[honest], targets[honest], aggregate.item())
 
 
-def predicted_lambda(config: settings.MeanEstimation, heterogeneity: float) -> float | None:
+def predicted_lambda(config: MeanEstimationSettings, heterogeneity: float) -> float | None:
     """Where the paper's error bound is least, for a client at the average distance from the honest mean.
 
     `heterogeneity` is the variance of the honest means. Without attackers this is the true optimum.
@@ -55,7 +56,7 @@ def predicted_lambda(config: settings.MeanEstimation, heterogeneity: float) -> f
 
 
 class MeanEstimationRun(Run):
-    def __init__(self, config: settings.MeanEstimation) -> None:
+    def __init__(self, config: MeanEstimationSettings, bench: None = None) -> None:
         super().__init__(config, rounds=1)
         self.config = config
 
@@ -73,9 +74,11 @@ class MeanEstimationRun(Run):
         return {**super().result(), "series": {}}
 
 
+@register("mean_estimation")
 class MeanEstimation(Simulation[MeanEstimationRun]):
-    def __init__(self, configs: Sequence[settings.MeanEstimation]) -> None:
-        super().__init__([MeanEstimationRun(config) for config in configs])
+    settings, run_type = MeanEstimationSettings, MeanEstimationRun
+    metric = ERROR
+    cpu_stack = 250
 
     def play_round(self, runs: list[MeanEstimationRun]) -> list[Metrics]:
         by_problem = defaultdict(list)

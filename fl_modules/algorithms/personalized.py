@@ -1,7 +1,7 @@
 """Interpolated personalized gradient descent: Algorithm 1 of Allouah et al., NeurIPS 2024."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 from dataclasses import replace
 from math import ceil
 from typing import Any, NamedTuple
@@ -10,7 +10,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .. import settings
 from ..context import Component, Context
 from ..data.participation import honest_clients
 from ..data.partitions import group_by_class, matching_sample
@@ -19,14 +18,16 @@ from ..engine.gradients import own_gradients, pair_gradients
 from ..engine.noise import hashes
 from ..geometry import all_finite
 from ..seeds import derive, stream
+from ..settings import PersonalizedSettings
 from ..transfers import pick, upload
 from .base import Metrics, Run, Simulation, finish_shared_call, timed
 from .exchange import assumed_attackers, make_exchange
 from .optimum import least_objective
+from .registry import register
 from .workbench import Workbench
 
 
-class Step(NamedTuple):
+class Descent(NamedTuple):
     """For some receivers: their losses before a step, and their weights after it."""
 
     losses: Tensor
@@ -36,7 +37,7 @@ class Step(NamedTuple):
 class PersonalizedRun(Run):
     """`weights` has a row for each of `ids`, the honest clients that receive gradients. The first `scored` count."""
 
-    def __init__(self, config: settings.Personalized, bench: Workbench) -> None:
+    def __init__(self, config: PersonalizedSettings, bench: Workbench) -> None:
         super().__init__(config, config.rounds)
         self.config, self.bench, self.split = config, bench, bench.split(config)
         self.honest = torch.from_numpy(honest_clients(config.seed, config.clients, config.byzantine))
@@ -88,7 +89,7 @@ class PersonalizedRun(Run):
         trains, poison = attack.trains(self.round), attack.poison(self.round, self.bench.classes)
         return data, trains, poison, None if trains and not poison else self.config.byzantine
 
-    def descend(self, receivers: slice, losses: Tensor, gradients: Tensor) -> Step:
+    def descend(self, receivers: slice, losses: Tensor, gradients: Tensor) -> Descent:
         """From the receivers' gradients on every sender's data or, with λ = 0, on their own."""
         config, weights = self.config, self.weights[receivers]
         if config.weight_decay:
@@ -98,9 +99,9 @@ class PersonalizedRun(Run):
         weights = weights - config.lr * gradients
         if config.radius:
             weights *= (config.radius / weights.double().norm(dim=1, keepdim=True)).clamp(max=1)
-        return Step(losses, weights)
+        return Descent(losses, weights)
 
-    def take(self, steps: list[Step]) -> Metrics:
+    def take(self, steps: list[Descent]) -> Metrics:
         """Ends the round, with a step for each of the groups."""
         losses, weights = (torch.cat(parts) for parts in zip(*steps, strict=True))
         objective = losses[: self.scored].double().mean()
@@ -126,7 +127,7 @@ class PersonalizedRun(Run):
     def _exchange(self, receivers: slice, gradients: Tensor, own: Tensor) -> Tensor:
         context = Context(assumed_attackers(self.config), tuple(range(self.config.clients)), self.round, self.seed)
         exchanges, weights = self.exchanges[receivers], self.weights[receivers]
-        if exchanges[0].takes_batch(gradients):
+        if exchanges[0].can_share_call(gradients):
             return exchanges[0](gradients, self.honest, context).or_zero(weights)
         aggregates = []
         for row, client in enumerate(self.ids[receivers].tolist()):
@@ -182,9 +183,16 @@ class PersonalizedRun(Run):
         }
 
 
+@register("personalized")
 class Personalized(Simulation[PersonalizedRun]):
-    def __init__(self, configs: Sequence[settings.Personalized], bench: Workbench) -> None:
-        super().__init__([PersonalizedRun(config, bench) for config in configs], bench.network)
+    settings, run_type = PersonalizedSettings, PersonalizedRun
+    has_trusted_update = True  # the receiver's own gradient
+    cpu_stack = 4
+
+    @staticmethod
+    def cost(config: PersonalizedSettings) -> float:
+        honest = config.clients - config.byzantine
+        return config.rounds * (1 if config.lambda_ else 0.2) * (config.scored_clients or honest) / honest
 
     def play_round(self, runs: list[PersonalizedRun]) -> list[Metrics]:
         return self.together(runs, _play, alike=PersonalizedRun.sources)
@@ -227,7 +235,7 @@ def _calls(runs: list[PersonalizedRun]) -> list[Call]:
     return calls
 
 
-def _steps(call: Call, senders: Batch | None) -> list[Step]:
+def _steps(call: Call, senders: Batch | None) -> list[Descent]:
     """With no senders, each receiver has only its own data."""
     first, ids = call[0][0], [run.ids[group] for run, group in call]
     runs, sizes = [run for run, _ in call], [len(own) for own in ids]

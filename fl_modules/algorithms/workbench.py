@@ -11,10 +11,11 @@ from ..engine import Examples, make_network
 from ..engine.paths import Precision, flatten_weights
 from ..models import make_model
 from ..seeds import derive
-from ..settings import Learning
+from ..settings import LearningSettings
+from ..transfers import upload
 
 
-def division(settings: Learning) -> Division:
+def division(settings: LearningSettings) -> Division:
     server_samples = getattr(settings, "server_samples", 0)
     return Division(
         settings.partition,
@@ -41,7 +42,7 @@ def computes_bf16(device: str) -> bool:
 class Workbench:
     """Serves every run with this dataset, model, precision and engine."""
 
-    def __init__(self, settings: Learning, data: Dataset, device: str = "cpu") -> None:
+    def __init__(self, settings: LearningSettings, data: Dataset, device: str = "cpu") -> None:
         self.model, self.data, self.device = settings.model, data, device
         self.classes = len(data.classes)
         self.train = Examples(data.inputs, data.labels, device)
@@ -60,5 +61,11 @@ class Workbench:
     def initial_weights(self, seed: int) -> Tensor:
         return flatten_weights(self.module(seed)).to(self.device)
 
-    def split(self, settings: Learning) -> Split:
+    def split(self, settings: LearningSettings) -> Split:
         return division(settings).split(self.data)
+
+    def scored_on(self, split: Split) -> tuple[Tensor, Tensor]:
+        """The inputs and labels of its validation data, if it holds any out, and else of the test data."""
+        if len(split.validation):
+            return self.train.gather(upload(split.validation, self.device))
+        return self.test.inputs, self.test.labels

@@ -18,7 +18,7 @@ from .wrappers import Disguise, Wrapper, with_someone
 
 @ATTACKS.register("split")
 @dataclass
-class Split(Disguise):
+class Splitting(Disguise):
     """Divides the attackers into `groups` that look unrelated: each adds a decoy, and the decoys cancel.
 
     A decoy is `scale` times each coordinate's honest deviation. It is drawn once, or with `fresh` in every round.

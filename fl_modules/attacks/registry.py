@@ -35,3 +35,4 @@ def _as_attack(found: Any) -> Factory:
 
 
 ATTACKS = Registry("attack", adapt=_as_attack)
+ATTACKS.also_known.append("suite")

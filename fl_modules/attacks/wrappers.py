@@ -85,7 +85,7 @@ class Noisy(Disguise):
 
 @ATTACKS.register("search")
 @dataclass
-class Search(Wrapper):
+class StrengthSearch(Wrapper):
     """Picks the attack's ε anew in each round, by probing the real defense (Allouah et al., AISTATS 2023).
 
     It tries 0 and ten halvings of `most`, and then bisects around the best. Best is the aggregate

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from pydantic import PositiveFloat, PositiveInt
 
-from ..errors import InputError
+from ..errors import SettingError
 from ..registry import Choice, Registry
 from ..seeds import derive, seeded_globals, stream
 from .source import Dataset
@@ -53,8 +53,10 @@ class Division:
         validation, rest = np.split(order, [ceil(self.validation * len(order))])
         each = 1 if self.partition.name == "column" else self.samples or 1  # there `samples` is only a cap
         if self.clients * each > len(rest):
-            asked = f"samples: {self.samples} for each of" if self.samples else "clients:"
-            raise InputError(f"{asked} {self.clients} clients is more than the {len(rest)} training examples")
+            problem = f"{self.clients} clients is more than the {len(rest)} training examples"
+            if self.samples:
+                raise SettingError("samples", f"{self.samples} for each of {problem}")
+            raise SettingError("clients", problem)
         share, extra = (self.samples, 0) if self.samples else divmod(len(rest), self.clients)
         sizes = [share + (client < extra) for client in range(self.clients)]
         with seeded_globals(derive(self.seed, "shares")):
@@ -63,28 +65,35 @@ class Division:
         return Split(clients, validation, self._for_server(rest, clients))
 
     def _checked(self, shares: Any, offered: np.ndarray) -> list[np.ndarray]:
-        blamed = f"partition: {self.partition.label}"
+        blamed = self.partition.label
         clients = [np.asarray(own) for own in shares] if isinstance(shares, Iterable) else []
         if len(clients) != self.clients:
-            raise InputError(f"{blamed} must give {self.clients} arrays, one for each client, but gave {len(clients)}")
+            raise SettingError(
+                "partition", f"{blamed} must give {self.clients} arrays, one for each client, but gave {len(clients)}"
+            )
         for client, own in enumerate(clients):
             if not own.size:
-                raise InputError(
+                raise SettingError(
+                    "partition",
                     f"{blamed} leaves client {client} of {self.clients} with no examples at seed {self.seed}; "
-                    "give each client at least one, or use fewer clients"
+                    "give each client at least one, or use fewer clients",
                 )
             if own.ndim != 1 or own.dtype.kind not in "iu":
-                raise InputError(f"{blamed} must give arrays of indices, but client {client} got {own!r:.80}")
+                raise SettingError(
+                    "partition", f"{blamed} must give arrays of indices, but client {client} got {own!r:.80}"
+                )
         clients = [own.astype(np.int64, copy=False) for own in clients]
         handed_out = np.concatenate(clients)
         for index in handed_out[~np.isin(handed_out, offered)]:
-            raise InputError(f"{blamed} hands out example {index}, which is not among `pool.examples`")
+            raise SettingError("partition", f"{blamed} hands out example {index}, which is not among `pool.examples`")
         return clients
 
     def _for_server(self, offered: np.ndarray, clients: list[np.ndarray]) -> np.ndarray:
         """What no client holds, and then copies of what they do, so that the server takes nothing from them."""
         if self.server_samples > len(offered):
-            raise InputError(f"server_samples: {self.server_samples} is more than the {len(offered)} training examples")
+            raise SettingError(
+                "server_samples", f"{self.server_samples} is more than the {len(offered)} training examples"
+            )
         shuffled = stream(self.seed, "server").permutation(offered)
         held = np.isin(shuffled, np.concatenate(clients))
         return np.concatenate([shuffled[~held], shuffled[held]])[: self.server_samples]
@@ -122,7 +131,7 @@ def dirichlet(pool: Pool, concentration: PositiveFloat) -> list[np.ndarray]:
 def shards(pool: Pool, each: PositiveInt = 2) -> list[np.ndarray]:
     """Sorts by label, cuts into shards, and deals `each` to every client (McMahan et al., AISTATS 2017)."""
     if min(pool.sizes) < each:
-        raise InputError(f"partition: {min(pool.sizes)} examples a client cannot make {each} shards")
+        raise SettingError("partition", f"{min(pool.sizes)} examples a client cannot make {each} shards")
     used = pool.examples[: sum(pool.sizes)]
     owners = pool.random.permutation(np.repeat(np.arange(len(pool.sizes)), each))
     visit = np.argsort(np.argsort(owners, kind="stable")) % each  # which of its owner's shards it is
@@ -135,12 +144,13 @@ def shards(pool: Pool, each: PositiveInt = 2) -> list[np.ndarray]:
 def column(pool: Pool) -> list[np.ndarray]:
     """Each example goes to the client that the data names, in sorted order. `samples` caps a client's."""
     if pool.data.owners is None:
-        raise InputError("partition: column needs a dataset with the option `client`")
+        raise SettingError("partition", "column needs a dataset with the option `client`")
     names, owners = np.unique(pool.data.owners[pool.examples], return_inverse=True)
     if len(names) != len(pool.sizes):
-        raise InputError(
-            f"clients: the training data names {len(names)} clients, not {len(pool.sizes)}; "
-            "one whose examples are all held out, for testing or validation, would be empty and does not count"
+        raise SettingError(
+            "clients",
+            f"the training data names {len(names)} clients, not {len(pool.sizes)}; "
+            "one whose examples are all held out, for testing or validation, would be empty and does not count",
         )
     return [examples[: pool.samples] for examples in group_by_class(pool.examples, owners, len(names))]
 

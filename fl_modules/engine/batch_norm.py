@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.func import functional_call
 from torch.overrides import TorchFunctionMode
 
-from ..errors import InputError
+from ..errors import SettingError
 from ..seeds import stream
 from ..transfers import upload
 from .layers import Parameters
@@ -44,7 +44,7 @@ def needs_two_examples(module: nn.Module, sample: Tensor) -> bool:
 
 def check_batch_size(batch_size: int, needs_two: bool) -> None:
     if needs_two and batch_size == 1:
-        raise InputError("batch_size: this model's BatchNorm needs batches of at least 2 examples")
+        raise SettingError("batch_size", "this model's BatchNorm needs batches of at least 2 examples")
 
 
 def _neutral(x: Tensor) -> Statistics:

@@ -7,18 +7,19 @@ from tempfile import TemporaryDirectory
 
 from fl_modules.errors import InputError
 
-from ..commands.verify import has_same_bits, has_same_set_up
-from ..execution.scheduler import Trainer
+from ..execution.scheduler import Scheduler
 from ..planning.planner import Planner
 from ..project.folder import Project, say
 from ..project.loaded import Loaded, take_in_lacking
 from ..project.pulled import take_in_pulled
 from ..records.published import read_published
+from ..records.record import Record
 from ..records.rows import names
-from ..records.store import UNKNOWN, Record
+from ..records.sameness import has_same_bits, has_same_set_up
+from ..records.store import UNKNOWN
 from ..studies.fetching import fetch_datasets
+from ..studies.kinds import open_study
 from ..studies.progress import replay
-from ..studies.suite_study import open_study
 from .earlier import check_checkout, revision, train_as_before
 from .evidence import Evidence
 from .predecessors import Predecessors, Succession
@@ -33,8 +34,12 @@ def adopt(project: Project, studies: Sequence[str], earlier: Path | None) -> boo
     take_in_pulled(project)
     for name in studies:
         take_in_lacking(project, name, read_published(project.reports(name)).records)
-    with project.turn(), TemporaryDirectory() as scratch, Trainer(replace(project, scratch=Path(scratch))) as trainer:
-        adoption = _Adoption(project, trainer, earlier)
+    with (
+        project.turn(),
+        TemporaryDirectory() as scratch,
+        Scheduler(replace(project, scratch=Path(scratch))) as scheduler,
+    ):
+        adoption = _Adoption(project, scheduler, earlier)
         left = [adoption.adopt(name) for name in studies]
     return not any(left)
 
@@ -42,8 +47,8 @@ def adopt(project: Project, studies: Sequence[str], earlier: Path | None) -> boo
 class _Adoption:
     """What one study's runs have shown holds for the next study too."""
 
-    def __init__(self, project: Project, trainer: Trainer, earlier: Path | None) -> None:
-        self.project, self.trainer, self.earlier = project, trainer, earlier
+    def __init__(self, project: Project, scheduler: Scheduler, earlier: Path | None) -> None:
+        self.project, self.scheduler, self.earlier = project, scheduler, earlier
         self.evidence = Evidence()
 
     def adopt(self, study: str) -> int:
@@ -73,9 +78,9 @@ class _Adoption:
     def _retrain(self, study: str, witnesses: list[Succession], planner: Planner) -> None:
         runs = [own.run.with_basis(numerics=planner.numerics) for own in witnesses]
         runs = [run.with_basis(used=UNKNOWN) if run.sources else run for run in runs]
-        self.trainer.train(study, runs)
+        self.scheduler.train(study, runs)
         again = {
-            own.record["key"]: self.trainer.project.store.require(run.key)
+            own.record["key"]: self.scheduler.project.store.require(run.key)
             for own, run in zip(witnesses, runs, strict=True)
         }
         # Where another machine's rounding may be all that differs, the old code gets its turn on this one.
@@ -120,11 +125,11 @@ class _Adoption:
         provenance |= {"adopted_from": record["key"], "confirmed_commit": self.project.commit}
         if self.project.is_modified([]):
             provenance["confirmed_modified"] = True
-        return record | {"key": run.key, "settings": run.values, "basis": run.basis, "provenance": provenance}
+        return {**record, "key": run.key, "settings": run.values, "basis": run.basis, "provenance": provenance}
 
 
 def _in_precision(record: Record, other: Record) -> Record:
     """Older records of a GPU say `auto`."""
     if "precision" not in record["settings"]:
         return record
-    return record | {"settings": record["settings"] | {"precision": other["settings"]["precision"]}}
+    return {**record, "settings": record["settings"] | {"precision": other["settings"]["precision"]}}

@@ -14,9 +14,11 @@ from tempfile import TemporaryDirectory
 import fl_modules
 from fl_modules.errors import InputError
 
+from ..planning.grid import NO_AXES
 from ..planning.usage import OUTPUTS
 from ..project.folder import RUN_VARIABLE, Project
-from ..records.store import Record, digest, read_lines
+from ..records.record import Record, Values
+from ..records.store import digest, read_lines
 
 _PACKAGES = {"fl_modules": "fl_modules", "pipeline": "byzlab"}
 _NOT_LINKED = ("params.yaml", *OUTPUTS, *_PACKAGES, *_PACKAGES.values())
@@ -69,19 +71,19 @@ def _extract(commit: str | None, folder: Path) -> Path:
     return folder
 
 
-def _lay_out(project: Project, folder: Path, settings: list[Record]) -> None:
+def _lay_out(project: Project, folder: Path, settings: list[Values]) -> None:
     """A project with the user's files, and a study of just these runs."""
     folder.mkdir()
     for path in project.root.iterdir():
         if path.name[0] != "." and path.name not in _NOT_LINKED:
             (folder / path.name).symlink_to(path)
     where = project.params.model_dump(include={"devices", "executor", "scheduler"})
-    study = {"cases": [{name: _as_written(value) for name, value in own.items()} for own in settings]}
+    study = {"cases": [_as_written(own) for own in settings]}
     (folder / "params.yaml").write_text(json.dumps({"run": [], "studies": {"earlier": study}, **where}))
 
 
 def _as_written(value: object) -> object:
-    """A list would be an axis, unless it is a chain or lies inside another."""
+    """A list would be an axis, unless its key says otherwise or it lies inside another."""
     if isinstance(value, dict):
-        return {name: own if name == "chain" else _as_written(own) for name, own in value.items()}
+        return {name: own if name in NO_AXES else _as_written(own) for name, own in value.items()}
     return [value] if isinstance(value, list) else value

@@ -7,17 +7,19 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from fl_modules.algorithms import parse_settings
 from fl_modules.algorithms.exchange import assumed_attackers
 from fl_modules.algorithms.workbench import division
 from fl_modules.data import Dataset
 from fl_modules.data.participation import share_of
 from fl_modules.errors import InputError
-from fl_modules.settings import Learning, parse_settings
+from fl_modules.settings import LearningSettings
 
 from ..planning.data_digests import dataset_id
 from ..planning.planner import Planned, Planner
+from ..records.record import Record, Values
 from ..records.rows import component_names
-from ..records.store import DamagedRecordError, Record, digest
+from ..records.store import DamagedRecordError, digest
 
 
 @dataclass(frozen=True)
@@ -67,7 +69,7 @@ class Predecessors:
 
     def _has_equal_shares(self, run: Planned) -> bool:
         """Then weighing clients by their examples is weighing them equally. Without the data, they may be."""
-        assert isinstance(run.settings, Learning)
+        assert isinstance(run.settings, LearningSettings)
         if not run.has_data:
             return True
         dataset, divided = dataset_id(run.settings.dataset), division(run.settings)
@@ -78,7 +80,7 @@ class Predecessors:
         return self._is_even[name]
 
 
-def _outline(settings: Record, basis: dict[str, str]) -> str:
+def _outline(settings: Values, basis: dict[str, str]) -> str:
     """What a run and its predecessor share to the letter."""
     return json.dumps([settings["seed"], settings["byzantine"], basis.get("data"), sorted(component_names(settings))])
 

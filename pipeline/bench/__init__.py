@@ -11,28 +11,26 @@ from fl_modules.errors import unknown
 
 from ..planning.devices import device_name, worker_devices
 from ..project.params import Params
-from . import local_training as training
-from . import rules as defenses
-from . import whole_commands as commands
+from . import local_training, rules, whole_commands
 from .timing import Bench
 
 _PARTS = {
-    "training": training.small_nets,
-    "evaluation": training.evaluation,
-    "rounds": training.whole_rounds,
-    "models": training.other_models,
-    "defenses": defenses.rules,
-    "population": defenses.population,
-    "workers": commands.workers,
-    "commands": commands.start_up,
-    "scale": commands.scale,
-    "paper": commands.paper,
+    "training": local_training.small_nets,
+    "evaluation": local_training.evaluation,
+    "rounds": local_training.whole_rounds,
+    "models": local_training.other_models,
+    "defenses": rules.rules,
+    "population": rules.population,
+    "workers": whole_commands.workers,
+    "commands": whole_commands.start_up,
+    "scale": whole_commands.scale,
+    "paper": whole_commands.paper,
 }
 
 
 def bench(parts: Sequence[str], device: str | None, repeats: int, small: bool) -> None:
-    for part in set(parts) - _PARTS.keys():
-        raise unknown("part", part, _PARTS)
+    if unexpected := sorted(set(parts) - _PARTS.keys()):
+        raise unknown("part", unexpected[0], _PARTS)
     from threadpoolctl import threadpool_limits
 
     device = device or worker_devices(Params.parse({"run": [], "studies": {}}))[0]

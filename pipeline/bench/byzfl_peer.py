@@ -14,7 +14,7 @@ from torchvision import transforms
 _OPTIMIZER = {"learning_rate": 0.01, "weight_decay": 0.0, "milestones": [], "learning_rate_decay": 1.0}
 
 
-class _Images(Dataset[Any]):
+class _ByteImages(Dataset[Any]):
     def __init__(self, shape: tuple[int, ...], count: int) -> None:
         self.pixels = np.random.default_rng(0).integers(256, size=(count, *shape[1:], shape[0]), dtype=np.uint8)
         self.transform = transforms.Compose([transforms.ToTensor(), transforms.Normalize(0.5, 0.5)])
@@ -38,7 +38,7 @@ def client(module: nn.Module, shape: tuple[int, ...], examples: int, epochs: int
     """Trains one client for a round, and gives its weights."""
     from byzfl import Client
 
-    loader = DataLoader(_Images(shape, examples), batch_size=64, shuffle=True)
+    loader = DataLoader(_ByteImages(shape, examples), batch_size=64, shuffle=True)
     fixed = {"loss_name": "CrossEntropyLoss", "LabelFlipping": False, "nb_labels": 10, "momentum": 0.0}
     own = Client({**_common(module, device), **fixed, "training_dataloader": loader, "store_per_client_metrics": False})
 
@@ -54,7 +54,7 @@ def whole_round(module: nn.Module, shape: tuple[int, ...], examples: int, tests:
     from byzfl import ALittleIsEnough, MultiKrum, Server
 
     train = client(module, shape, examples, 5, device)
-    loader = DataLoader(_Images(shape, tests), batch_size=128)
+    loader = DataLoader(_ByteImages(shape, tests), batch_size=128)
     rules = {"aggregator_info": {"name": "Average", "parameters": {}}, "pre_agg_list": []}
     server = Server({**_common(module, device), **rules, "test_loader": loader, "validation_loader": None})
 

@@ -10,13 +10,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from fl_modules.algorithms import parse_settings
 from fl_modules.algorithms.federated import Federated
 from fl_modules.algorithms.workbench import Workbench, computes_bf16, resolve_precision
 from fl_modules.data import Dataset
 from fl_modules.engine import Examples, Job, Recipe, make_network, train
 from fl_modules.engine.paths import Path, flatten_weights
 from fl_modules.models import MODELS, make_model
-from fl_modules.settings import parse_settings
 
 from ..reporting.formats import markdown
 from . import byzfl_peer, pfl_peer
@@ -184,4 +184,8 @@ def whole_rounds(bench: Bench) -> str:
 
 
 def _round(stack: Federated) -> None:
-    stack.evaluate(stack.training_step(0)["runs"])
+    with torch.no_grad():
+        stack.play_round(stack.runs)
+    for run in stack.runs:
+        run.state["round"] += 1
+    stack.evaluate(stack.runs)

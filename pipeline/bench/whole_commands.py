@@ -15,7 +15,6 @@ import psutil
 
 from fl_modules.errors import TrainingError
 
-from ..commands.init import init
 from ..project.params import Document
 from ..reporting.formats import markdown
 from .timing import Bench
@@ -67,7 +66,7 @@ def _measured(bench: Bench, folder: Path, *words: str) -> tuple[float, int]:
 def paper(bench: Bench) -> str:
     """`ag` and `ag_rates` on made-up images of the real sizes, from an empty store to reports and MLflow."""
     with TemporaryDirectory() as scratch:
-        init(folder := Path(scratch))
+        _call(folder := Path(scratch), "byzlab", "init", "--papers", ".")
         params, datasets = Document.read(folder / "params.yaml").data(), {}
         for name, (shape, count, rounds) in _PAPER.items():
             _images(folder / f"{name}.npz", shape, *((100, 10) if bench.small else (count, 10_000)))
@@ -132,7 +131,7 @@ def workers(bench: Bench) -> str:
 
 def start_up(bench: Bench) -> str:
     with TemporaryDirectory() as scratch:
-        init(folder := Path(scratch))
+        _call(folder := Path(scratch), "byzlab", "init", "--papers", ".")
         if bench.small:
             _write(folder, {"dataset": "digits", "rounds": 1})
         calls = {words: partial(_call, folder, *words.split()) for words in ("byzlab --help", "dvc repro")}

@@ -1,11 +1,13 @@
 """`byzlab audit`: which settings changed between two revisions, by whom, and what that did."""
 
 import json
+from argparse import Namespace
 from collections.abc import Iterator
 from functools import cache
 from statistics import fmean, stdev
 
 from fl_modules.errors import InputError
+from fl_modules.metrics import metric_among
 
 from ..planning.grid import is_adaptive
 from ..planning.planner import Planner
@@ -13,13 +15,18 @@ from ..project.folder import Project
 from ..project.params import Document
 from ..project.reported import BASIS, Reported, Snapshot, Text, as_text, identity, value_sets
 from ..records.rows import axes, describe, names
-from ..records.store import Record
-from ..studies.suite_study import open_study
+from ..studies.kinds import open_study
+from .audit_formats import FORMATS, Finding
+from .options import open_project
 
 _UNCOMMITTED = {"commit": None, "author": None, "date": None, "subject": "not committed"}
 
 
-def audit(project: Project, old: str, new: str | None) -> Record:
+def main(arguments: Namespace) -> None:
+    print(FORMATS[arguments.format](audit(open_project(arguments), arguments.old, arguments.new)))
+
+
+def audit(project: Project, old: str, new: str | None) -> Finding:
     """With no `new`, against the working tree. It needs neither the store nor the data."""
     auditor = _Auditor(project, _commit(project, old), new and _commit(project, new))
     studies = dict.fromkeys([*auditor.planned(auditor.old), *auditor.planned(auditor.new)])
@@ -51,14 +58,14 @@ class _Auditor:
             try:
                 study = open_study(planner, name)
                 # What a search will choose is not known yet, so its description stands for it.
-                tune = {"tune": json.dumps(written["tune"])} if study.search else {}
+                tune = {"tune": json.dumps(written["tune"])} if study.ranges else {}
                 rows = [as_text(planner.draft(point).row) | tune for point in study.drafts]
                 studies[name] = list({identity(row): row for row in rows}.values())
             except InputError:
                 studies[name] = [run.settings for run in snapshot.runs(name)]
         return studies
 
-    def compare(self, study: str) -> Record:
+    def compare(self, study: str) -> Finding:
         before, after = (Snapshot(self.project, revision).runs(study) for revision in (self.old, self.new))
         was, now = (self.planned(revision).get(study, []) for revision in (self.old, self.new))
         changes = list(self._written_changes(study, was, now))
@@ -82,9 +89,9 @@ class _Auditor:
             "reports_outdated": bool(outdated) and self.new is None,
         }
 
-    def _written_changes(self, study: str, was: list[Text], now: list[Text]) -> Iterator[Record]:
+    def _written_changes(self, study: str, was: list[Text], now: list[Text]) -> Iterator[Finding]:
         if bool(was) != bool(now):
-            changes = [_change("study", ["present"] * bool(was), ["present"] * bool(now), names(was), names(now))]
+            changes = [_change("study", ["present"] if was else [], ["present"] if now else [], names(was), names(now))]
         else:
             changes = list(_changes(was, now))
         for change in changes:
@@ -96,7 +103,7 @@ class _Auditor:
                     commits.append(commit)
             yield change | {"cause": "params.yaml", "commits": commits}
 
-    def _default_commits(self, study: str, setting: str) -> list[Record]:
+    def _default_commits(self, study: str, setting: str) -> list[Finding]:
         """Those that changed a line of code which sets it or, if the code is elsewhere, that changed the report."""
         pattern = rf"""(^|[^[:alnum:]_]){setting.rpartition(".")[2]}_?["']?:.*[=0-9"]"""
         commits = self._log(f"-G{pattern}", "--", "*.py")
@@ -104,13 +111,13 @@ class _Auditor:
             commits = [*commits, _UNCOMMITTED]
         return commits or self._log("--", f"reports/{study}/runs.csv") or [_UNCOMMITTED]
 
-    def _log(self, *arguments: str) -> list[Record]:
+    def _log(self, *arguments: str) -> list[Finding]:
         span = f"{self.old}...{self.new or 'HEAD'}"
         lines = self.project.git("log", "--reverse", "--format=%h%x00%an%x00%as%x00%s", span, *arguments).splitlines()
         return [dict(zip(_UNCOMMITTED, line.split("\0"), strict=True)) for line in lines]
 
 
-def _change(setting: str, old: list[str], new: list[str], removed: list[str], added: list[str]) -> Record:
+def _change(setting: str, old: list[str], new: list[str], removed: list[str], added: list[str]) -> Finding:
     return {"setting": setting, "old": old, "new": new, "runs_removed": removed, "runs_added": added}
 
 
@@ -122,7 +129,7 @@ def _changed(was: list[Text], now: list[Text]) -> list[str]:
     return changed
 
 
-def _changes(was: list[Text], now: list[Text]) -> Iterator[Record]:
+def _changes(was: list[Text], now: list[Text]) -> Iterator[Finding]:
     def only_in(rows: list[Text], others: list[Text], setting: str) -> list[str]:
         def mark(row: Text) -> object:
             return identity(row) if setting == "cases" else row.get(setting)
@@ -137,14 +144,14 @@ def _changes(was: list[Text], now: list[Text]) -> Iterator[Record]:
             yield _change(setting, old.get(setting, []), new.get(setting, []), removed, added)
 
 
-def _moved_cells(before: list[Reported], after: list[Reported]) -> Iterator[Record]:
+def _moved_cells(before: list[Reported], after: list[Reported]) -> Iterator[Finding]:
     if not before or not after:
         return
     varying = list(dict.fromkeys(axis for runs in (before, after) for axis in axes([run.settings for run in runs])))
     cells: dict[str, tuple[list[float], list[float]]] = {}
     for side, runs in enumerate((before, after)):
         for run in runs:
-            score = run.outcome.get("accuracy") or run.outcome.get("error")
+            score = run.outcome.get(metric_among(run.outcome).name)
             own = cells.setdefault(describe(run.settings, varying) or "all runs", ([], []))
             own[side].append(float(score or "inf"))
     for cell, sides in cells.items():
@@ -157,7 +164,7 @@ def _moved_cells(before: list[Reported], after: list[Reported]) -> Iterator[Reco
             yield {"cell": cell, "old": old, "new": new, "moved": moved, "moved_in_stds": relative}
 
 
-def _spread(scores: list[float]) -> Record | None:
+def _spread(scores: list[float]) -> Finding | None:
     if not scores:
         return None
     finite = scores[-1] < float("inf")

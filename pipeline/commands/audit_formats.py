@@ -2,15 +2,19 @@
 
 import json
 from collections.abc import Callable, Iterator
+from typing import Any
 
-from ..records.store import Record
 from ..reporting.formats import markdown, markdown_text
 
 Table = tuple[list[str], list[list[str]]]
 _NAMED = 3
 
 
-def _runs(change: Record) -> str:
+Finding = dict[str, Any]
+"""Any part of an audit, as its JSON has it."""
+
+
+def _runs(change: Finding) -> str:
     parts = []
     for verb in ("added", "removed"):
         if runs := change[f"runs_{verb}"]:
@@ -18,13 +22,13 @@ def _runs(change: Record) -> str:
     return ", ".join(parts)
 
 
-def _score(side: Record | None) -> str:
+def _score(side: Finding | None) -> str:
     if side is None or side["mean"] is None:
         return "none" if side is None else "diverged"
     return f"{side['mean']:.4g}" + ("" if side["std"] is None else f" ± {side['std']:.2g}") + f" ({side['seeds']})"
 
 
-def _tables(study: Record) -> Iterator[Table]:
+def _tables(study: Finding) -> Iterator[Table]:
     settings = [
         [
             change["setting"],
@@ -52,7 +56,7 @@ def _tables(study: Record) -> Iterator[Table]:
     return (table for table in tables if table[1])
 
 
-def _render(audit: Record, heading: Callable[[str], str], table: Callable[[Table], str]) -> str:
+def _render(audit: Finding, heading: Callable[[str], str], table: Callable[[Table], str]) -> str:
     parts = []
     for name, study in audit["studies"].items():
         parts += [heading(f"{name}: {audit['old']} → {audit['new'] or 'working tree'}"), *map(table, _tables(study))]
@@ -69,7 +73,7 @@ def _plain(table: Table) -> str:
     return "".join(lines)
 
 
-FORMATS: dict[str, Callable[[Record], str]] = {
+FORMATS: dict[str, Callable[[Finding], str]] = {
     "text": lambda audit: _render(audit, str, _plain),
     "markdown": lambda audit: _render(audit, lambda text: f"### {markdown_text(text)}\n", lambda own: markdown(*own)),
     "json": lambda audit: json.dumps(audit, indent=1),

@@ -1,6 +1,7 @@
 """`byzlab gc`: finds the stored runs that nothing uses."""
 
 import sys
+from argparse import Namespace
 from pathlib import Path
 
 from tqdm import tqdm
@@ -13,8 +14,13 @@ from ..project.folder import Project
 from ..project.reported import Snapshot
 from ..records.published import read_published
 from ..records.store import DamagedRecordError, digest
+from ..studies.kinds import open_study
 from ..studies.progress import replay
-from ..studies.suite_study import open_study
+from .options import open_project
+
+
+def main(arguments: Namespace) -> None:
+    clean(open_project(arguments), arguments.delete, arguments.yes)
 
 
 def unused(project: Project) -> list[Path]:
@@ -62,7 +68,7 @@ def clean(project: Project, delete: bool, confirmed: bool) -> None:
         size = tqdm.format_sizeof(sum(file.stat().st_size for file in files), "B")
         print(*files, f"{len(files)} of {len(project.store.keys())} stored runs are unused ({size}).", sep="\n")
         if not (files and delete):
-            return print("Nothing was removed." + " `--delete` removes them." * bool(files))
+            return print("Nothing was removed. `--delete` removes them." if files else "Nothing was removed.")
         if not confirmed and not sys.stdin.isatty():
             raise InputError("nothing was removed; confirm with --yes")
         if not confirmed and input("Other branches may still use them. Remove them? [y/N] ").lower() not in (

@@ -4,24 +4,31 @@ import os
 import re
 import subprocess
 import sys
+from argparse import Namespace
 from pathlib import Path
 
 from fl_modules.errors import InputError
 
 from ..project.folder import say
 
-_TEMPLATES = Path(__file__).parent / "templates"
+_TEMPLATES = Path(__file__).parents[1] / "templates"
 _FILES = {
     "params.yaml": "params.yaml",
-    "stages.yaml": "dvc.yaml",  # under its own name, DVC would take it for a pipeline of this repository
+    "dvc.yaml": "stages.yaml",  # under its own name, DVC would take it for a pipeline of this repository
+    "curves.vl.json": "curves.vl.json",
     "my_defense.py": "my_defense.py",
-    "gitignore": ".gitignore",
-    "dvcignore": ".dvcignore",
+    ".gitignore": "gitignore",
+    ".dvcignore": "dvcignore",
 }
+"""Each file of a new project, and its template."""
 
 
-def init(folder: Path) -> None:
-    if taken := [name for name in _FILES.values() if (folder / name).exists()]:
+def main(arguments: Namespace) -> None:
+    init(arguments.folder, arguments.papers)
+
+
+def init(folder: Path, papers: bool = False) -> None:
+    if taken := [name for name in _FILES if (folder / name).exists()]:
         raise InputError(f"{folder} already has {', '.join(taken)}; nothing was written")
     folder.mkdir(parents=True, exist_ok=True)
     dvc = [sys.executable, "-m", "dvc"]
@@ -34,7 +41,7 @@ def init(folder: Path) -> None:
     for command in [*setup, *quiet]:
         if subprocess.run(command, cwd=folder, env={**os.environ, "DVC_NO_ANALYTICS": "1"}).returncode:
             raise OSError(f"`{' '.join(command)}` failed in {folder}")
-    for template, name in _FILES.items():
+    for name, template in (_FILES | ({"params.yaml": "papers.yaml"} if papers else {})).items():
         (folder / name).write_bytes((_TEMPLATES / template).read_bytes())
     params = (folder / "params.yaml").read_text("utf-8")
     (folder / "params.yaml").write_text(re.sub(r"(?m)^run: .*", "run: [quick]", params), "utf-8")

@@ -1,25 +1,25 @@
-"""`byzlab list` and `byzlab check`. The docs' tables of components and settings come from here too."""
+"""`byzlab list`. The docs' tables of components and settings come from here too."""
 
 import inspect
 import json
 import textwrap
+from argparse import Namespace
 from collections.abc import Iterator
 from typing import Any
 
 from pydantic import BaseModel
 
-from fl_modules import contracts
-from fl_modules.attacks import ATTACKS, Attack
+from fl_modules.algorithms import ALGORITHMS
+from fl_modules.attacks import ATTACKS
 from fl_modules.data import DATASETS, PARTITIONS
 from fl_modules.defenses import DEFENSES
 from fl_modules.models import MODELS
-from fl_modules.plugins import is_reference, load
 from fl_modules.registry import Registry
-from fl_modules.settings import ALGORITHMS
 
 from ..project.params import Params
 from ..studies.search_block import Search
 from ..studies.suite import Suite
+from ..tracking.loggers import LOGGERS
 
 _REGISTRIES = {
     "Defenses": DEFENSES,
@@ -27,9 +27,15 @@ _REGISTRIES = {
     "Models": MODELS,
     "Datasets": DATASETS,
     "Partitions": PARTITIONS,
+    "Loggers": LOGGERS,
 }
 Section = tuple[str, list[str], list[list[str]]]
 """A title, a header and rows."""
+
+
+def main(arguments: Namespace) -> None:
+    sections = settings() if arguments.what == "settings" else components()
+    print(as_markdown(sections) if arguments.markdown else as_text(sections), end="")
 
 
 def _value(value: Any) -> str:
@@ -67,7 +73,7 @@ def _setting_rows(model: type[BaseModel]) -> Iterator[list[str]]:
 
 
 def settings() -> list[Section]:
-    models: dict[str, type[BaseModel]] = {f"`algorithm: {name}`": model for name, model in ALGORITHMS.items()}
+    models: dict[str, type[BaseModel]] = {f"`algorithm: {name}`": own.settings for name, own in ALGORITHMS.items()}
     models = {"Top level": Params, **models, "`tune`": Search, "`attack: suite`": Suite}
     header = ["Key", "Default", "Range", "Meaning"]
     return [(title, header, list(_setting_rows(model))) for title, model in models.items()]
@@ -90,17 +96,3 @@ def as_text(sections: list[Section]) -> str:
             lines += textwrap.wrap(meaning, 100, initial_indent=" " * 6, subsequent_indent=" " * 6)
         lines.append("")
     return "\n".join(lines).replace("`", "")
-
-
-def check(spec: Any, attack: bool) -> bool:
-    """Prints each contract's outcome, and returns whether all hold."""
-    name = str(spec.get("name", "") if isinstance(spec, dict) else spec)
-    if is_reference(name) and not name.startswith("ag_"):
-        attack |= isinstance(found := load(name), type) and issubclass(found, Attack)
-    else:
-        attack |= name in ATTACKS.names() and name not in DEFENSES.names()
-    registry, promises = (ATTACKS, contracts.ATTACK_CONTRACTS) if attack else (DEFENSES, contracts.DEFENSE_CONTRACTS)
-    outcomes = list(contracts.check(registry.resolve(spec), promises))
-    for promise, problem in outcomes:
-        print(f"FAIL  {promise}\n{textwrap.indent(problem, ' ' * 6)}" if problem else f"ok    {promise}")
-    return not any(problem for _, problem in outcomes)

@@ -1,8 +1,10 @@
 """`byzlab load`: takes published records into the store, and reported runs into MLflow, without training."""
 
+from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from typing import Any, cast
 
 from tqdm import tqdm
 
@@ -14,12 +16,17 @@ from ..project.folder import Project, say
 from ..project.loaded import take_in
 from ..project.reported import BASIS, Snapshot
 from ..records.published import RECORDS_FILE, Published, read_published
+from ..records.record import Labelled, Record
 from ..records.rows import names
-from ..records.store import Record
 from ..reporting.series import read_thinned
-from ..studies.suite_study import open_study
-from ..tracking.syncing import open_experiment, tolerating_outage
+from ..studies.kinds import open_study
+from ..tracking.syncing import open_experiment, show_searches, tolerating_outage
 from ..tracking.views import Entry, run_entry, search_entries, summary_entry
+from .options import open_project
+
+
+def main(arguments: Namespace) -> None:
+    load(open_project(arguments), arguments.studies)
 
 
 def load(project: Project, studies: Sequence[str]) -> None:
@@ -31,6 +38,7 @@ def load(project: Project, studies: Sequence[str]) -> None:
     published = {study: read_published(project.reports(study)) for study in studies or reported}
     for study, own in published.items():
         load_published(project, study, own.records)
+        show_searches(project, study, own.searches)
     with project.turn(), tolerating_outage(project):
         for study, own in published.items():
             _log(project, study, own)
@@ -63,7 +71,9 @@ def _log(project: Project, study: str, published: Published) -> None:
     experiment = open_experiment(project, study)
     before = {logged.id for logged in experiment.runs.values()}
     whole = [
-        run_entry(record | project.store.require(record["key"])) for record in published.records if "row" in record
+        run_entry(cast(Labelled, record | project.store.require(record["key"])))
+        for record in published.records
+        if "row" in record
     ]
     # A run that is there already may have its whole curves.
     thinned = _thinned_entries(project, study, skipped={*experiment.runs, *(entry.identity for entry in whole)})
@@ -84,14 +94,13 @@ def _thinned_entries(project: Project, study: str, skipped: set[str]) -> Iterato
         outcome, made = dict(run.outcome), {name: value for name, value in run.provenance.items() if value}
         key, guaranteed = outcome.pop("key"), outcome.pop("guaranteed")
         series = {n: list(map(own.get, range(1, max(own) + 1))) for n, own in curves.get(key, {}).items()}
-        entry = run_entry(
-            {
-                **{"key": key, "name": name, "row": row, "guaranteed": guaranteed, "series": series},
-                "summary": {name: _typed(value) for name, value in outcome.items()},
-                "basis": {part: made[part] for part in BASIS if part in made},
-                "provenance": {"commit": None} | {k: v for k, v in made.items() if k not in ("key", *BASIS)},
-            }
-        )
+        record: Any = {
+            **{"key": key, "name": name, "row": row, "guaranteed": guaranteed, "series": series},
+            "summary": {name: _typed(value) for name, value in outcome.items()},
+            "basis": {part: made[part] for part in BASIS if part in made},
+            "provenance": {"commit": None} | {k: v for k, v in made.items() if k not in ("key", *BASIS)},
+        }
+        entry = run_entry(record)
         # The extra param also makes the run give way to the whole one, once that is trained here.
         yield replace(entry, params={**entry.params, "curves": "thinned"})
 

@@ -1,5 +1,6 @@
 """`byzlab plan`: what would train, why, and at what cost."""
 
+from argparse import Namespace
 from collections import Counter
 from dataclasses import replace
 
@@ -17,14 +18,21 @@ from ..planning.planner import Planned, Planner
 from ..project.folder import Project
 from ..project.pulled import take_in_pulled
 from ..project.reported import BASIS, Reported, Snapshot, as_text, identity, value_sets
-from ..records.store import Record
+from ..records.record import Result, Series
 from ..studies.fetching import fetch_to_train
+from ..studies.kinds import open_study
 from ..studies.progress import replay
-from ..studies.suite_study import open_study
+from .options import open_project, studies_of
 
 _PARTS = {"used": "code or its files"}
 _PROBE_SECONDS = 2
 _RUN_BYTES, _POINT_BYTES = 20_000, 270  # most of it is MLflow's rows and their indexes
+
+
+def main(arguments: Namespace) -> None:
+    project = open_project(arguments)
+    for study in studies_of(arguments, project):
+        print(forecast(project, study))
 
 
 def forecast(project: Project, name: str) -> str:
@@ -89,7 +97,7 @@ def _costs(project: Project, runs: list[Planned], budget: Budget) -> str:
     return f"roughly {tqdm.format_interval(seconds)} and {tqdm.format_sizeof(size, 'B')} on disk"
 
 
-def _probe(project: Project, worker: Worker, runs: list[Planned], rounds: int) -> list[Record]:
+def _probe(project: Project, worker: Worker, runs: list[Planned], rounds: int) -> list[Result]:
     task = task_for(project, runs)
     short = [{**s, "rounds": min(rounds, s["rounds"])} if "rounds" in s else s for s in task.settings]
     results = train_on(worker, replace(task, settings=short, checkpoints=()), runs[0].sources)
@@ -98,5 +106,5 @@ def _probe(project: Project, worker: Worker, runs: list[Planned], rounds: int) -
     return results
 
 
-def _series_bytes(series: Record) -> int:
+def _series_bytes(series: Series) -> int:
     return _POINT_BYTES * sum(isinstance(value, int | float) for values in series.values() for value in values)

@@ -1,5 +1,6 @@
 """`byzlab report`: a study's reports from whatever is stored, even while another process trains the rest."""
 
+from argparse import Namespace
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -12,10 +13,19 @@ from ..planning.planner import Planner
 from ..project.folder import Project, say
 from ..records.published import read_published, without_timings, write_published
 from ..records.rows import axes
+from ..reporting.growing import keeps_tables, write_not_run
+from ..studies.exports import export, rows_by
+from ..studies.kinds import open_study
 from ..studies.progress import Progress, replay
 from ..studies.study import Study
-from ..studies.suite_study import Contest, open_study
+from ..studies.suite_study import SuiteStudy
 from .load import load_published
+from .options import open_project, studies_of
+
+
+def main(arguments: Namespace) -> None:
+    project = open_project(arguments)
+    report_stored(project, studies_of(arguments, project))
 
 
 def report_stored(project: Project, names: Sequence[str]) -> None:
@@ -46,7 +56,7 @@ def _checked_progress(study: Study) -> Progress:
 
 
 def _has_tables(study: Study, progress: Progress) -> bool:
-    if isinstance(study, Contest):  # the worst case over some of the attacks would flatter a defense
+    if isinstance(study, SuiteStudy):  # the worst case over some of the attacks would flatter a defense
         return not progress.missing
     return bool({run.key for run in progress.runs} & {run.key for run in progress.stored})
 
@@ -55,7 +65,9 @@ def _write_reports(project: Project, name: str, progress: Progress) -> None:
     assert progress.outcomes is not None
     stages.write_searches(project, name, progress.outcomes, progress.trials)
     stages.partition(project, name)
-    stages.export(project, name, progress.runs, whole=False)
+    not_run = export(project, name, progress.runs, whole=False)
+    if not keeps_tables(project, name):
+        write_not_run(project, name, not_run)
     stages.tables(project, name)
     stages.variance(project, name)
 
@@ -65,7 +77,7 @@ def _write_records(study: Study, progress: Progress) -> None:
     project, reports = study.project, study.project.reports(study.name)
     earlier = read_published(reports)
     stored = (project.store.require(run.key) for run in progress.stored)
-    records = stored if isinstance(study, Contest) else map(without_timings, stored)
+    records = stored if isinstance(study, SuiteStudy) else map(without_timings, stored)
     write_published(reports, earlier.searches, [*earlier.records, *records], earlier.definition)
     varying = axes([run.row for run in (*progress.stored, *progress.missing)])
-    stages.write_not_run(project, study.name, progress.missing, varying)
+    write_not_run(project, study.name, rows_by(varying, progress.missing))

@@ -1,11 +1,17 @@
 """Runs `dvc repro` on studies that are not under `run`."""
 
 import os
+from argparse import Namespace
 from collections.abc import Sequence
 from typing import Any
 from unittest.mock import patch
 
 from ..project.folder import RUN_VARIABLE, Project
+from .options import open_project
+
+
+def main(arguments: Namespace) -> int:
+    return repro(open_project(arguments), arguments.studies)
 
 
 def repro(project: Project, studies: Sequence[str]) -> int:

@@ -1,5 +1,6 @@
 """`byzlab trace`: from a table's cell to its runs."""
 
+from argparse import Namespace
 from collections.abc import Sequence
 from itertools import compress
 
@@ -9,6 +10,11 @@ from ..project.folder import Project
 from ..project.reported import Snapshot, Text, matching
 from ..records.rows import names
 from ..tracking.syncing import run_pages
+from .options import open_project
+
+
+def main(arguments: Namespace) -> None:
+    print(trace(open_project(arguments), arguments.study, arguments.cell))
 
 
 def trace(project: Project, study: str, cell: Sequence[str]) -> str:

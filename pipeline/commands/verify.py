@@ -1,34 +1,37 @@
 """`byzlab verify`: retrains stored runs from scratch, and compares."""
 
 import random
+from argparse import Namespace
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from fl_modules.errors import InputError
+from fl_modules.metrics import metric_among
 
-from ..execution.scheduler import Trainer
+from ..adoption.adopting import adopt
+from ..execution.scheduler import Scheduler
 from ..planning.planner import Planned, Planner
 from ..project.folder import Project
-from ..records.store import Record
+from ..records.record import Record
+from ..records.sameness import has_same_bits, has_same_set_up
 from ..studies.fetching import fetch_datasets
+from ..studies.kinds import open_study
 from ..studies.progress import replay
 from ..studies.study import Study, labelled
-from ..studies.suite_study import open_study
-
-ACCURACY_POINTS, ERROR_SHARE = 2.0, 1e-6
-_SET_UP = ("device", "torch", "numpy", "precision")
+from .options import open_project, studies_of
 
 
-def has_same_bits(kept: Record, again: Record) -> bool:
-    return all(kept[part] == again[part] for part in ("summary", "series"))
-
-
-def has_same_set_up(kept: Record, again: Record) -> bool:
-    """Whether both come from one kind of CPU with the same libraries, where a run always gives the same bits."""
-    on_cpu = kept["basis"]["numerics"].startswith("cpu")
-    return on_cpu and all(kept["provenance"].get(part) == again["provenance"].get(part) for part in _SET_UP)
+def main(arguments: Namespace) -> int:
+    if arguments.earlier and not arguments.adopt:
+        raise InputError("--earlier goes with --adopt")
+    project = open_project(arguments)
+    studies = studies_of(arguments, project)
+    passed = (
+        adopt(project, studies, arguments.earlier) if arguments.adopt else verify(project, studies, arguments.sample)
+    )
+    return 0 if passed else 1
 
 
 def verdict(kept: Record, again: Record) -> str:
@@ -39,22 +42,19 @@ def verdict(kept: Record, again: Record) -> str:
     old, new = kept["summary"], again["summary"]
     if same_cpu or old["status"] != new["status"]:
         return "different"
-    if "accuracy" in old:
-        near = abs(old["accuracy"] - new["accuracy"]) <= ACCURACY_POINTS
-    else:
-        near = abs(old["error"] - new["error"]) <= ERROR_SHARE * old["error"]
-    return "within tolerance" if near else "different"
+    metric = metric_among(old)
+    return "within tolerance" if metric.agree(old[metric.name], new[metric.name]) else "different"
 
 
 def verify(project: Project, studies: Sequence[str], sample: int) -> bool:
     if sample < 1:
         raise InputError("--sample must be at least 1")
     planner, verdicts = Planner(project), []
-    with TemporaryDirectory() as scratch, Trainer(apart := replace(project, scratch=Path(scratch))) as trainer:
+    with TemporaryDirectory() as scratch, Scheduler(apart := replace(project, scratch=Path(scratch))) as scheduler:
         for name in studies:
             chosen = _sample(open_study(planner, name), sample)
             again = [planner.as_here(run) for _, run in chosen]
-            trainer.train(name, again)
+            scheduler.train(name, again)
             for (title, kept), run in zip(chosen, again, strict=True):
                 verdicts.append(verdict(project.store.require(kept.key), apart.store.require(run.key)))
                 print(f"{verdicts[-1]}: {name}, {title}")

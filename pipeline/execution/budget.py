@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from fl_modules.errors import InputError
-from fl_modules.settings import Learning, Settings
+from fl_modules.settings import LearningSettings, Settings
 
 from ..planning.data_digests import dataset_id
 from ..planning.devices import device_kind
 from ..planning.planner import Planned
+from ..planning.preflight import checked_model
 from ..project.folder import Project
 from ..records.rows import names
-from ..reporting.partition_table import checked_model
 from .footprint import Dimensions, Part, cpu_stack, data_part, run_bytes, run_parts
 from .memory_limits import Limit, memory_limits
 
@@ -86,7 +86,7 @@ class Budget:
         return Need([_PROCESS, data_part(dimensions), *run_parts(settings, dimensions)], others * each)
 
     def _measure(self, settings: Settings) -> Dimensions:
-        if not isinstance(settings, Learning):
+        if not isinstance(settings, LearningSettings):
             return Dimensions()
         name = json.dumps([dataset_id(settings.dataset), settings.model.spec(labelled=False)])
         if name not in self._dimensions:

@@ -9,12 +9,13 @@ from math import ceil
 import torch
 from torch import nn
 
-from fl_modules.algorithms.variance import records_variance
+from fl_modules.algorithms import algorithm_named
+from fl_modules.algorithms.honest_means import records_variance
 from fl_modules.data import Dataset
 from fl_modules.data.participation import in_a_round
 from fl_modules.engine.paths import trained_shapes
 from fl_modules.engine.tracing import activations
-from fl_modules.settings import Federated, Learning, Personalized, Settings
+from fl_modules.settings import FederatedSettings, LearningSettings, PersonalizedSettings, Settings
 
 _VALUE_BYTES = 4
 _MODEL_COPIES = 10  # modules for training and scoring, and one client's weights, gradients and momentum
@@ -39,7 +40,6 @@ _PAIR_BYTES = {
 }
 """What a rule or an attack holds for each pair of a round's clients."""
 
-_CPU_STACK = {"federated": 6, "personalized": 4, "mean_estimation": 250}
 _CPU_SMALL = 10_000  # parameters, below which starting a Trainer is a noticeable part of a run
 _CPU_STACK_BYTES = 1 << 30
 
@@ -76,11 +76,11 @@ class Part:
 def run_parts(settings: Settings, dimensions: Dimensions) -> list[Part]:
     """All but the data, which a stack's runs share."""
     parts = [_pairs(settings)]
-    if isinstance(settings, Learning):
+    if isinstance(settings, LearningSettings):
         parts += _model(settings, dimensions)
-    if isinstance(settings, Federated):
+    if isinstance(settings, FederatedSettings):
         parts += _federated(settings, dimensions)
-    if isinstance(settings, Personalized):
+    if isinstance(settings, PersonalizedSettings):
         parts += _personalized(settings, dimensions)
     return parts
 
@@ -99,7 +99,7 @@ def runs_in(room: float, each: float) -> int:
 
 def cpu_stack(algorithm: str, dimensions: Dimensions, each: float) -> int:
     """How many runs of `each` bytes share a stack on a CPU. Small stacks finish, and so are stored, sooner."""
-    most = _CPU_STACK[algorithm] if dimensions.parameters < _CPU_SMALL else 1
+    most = algorithm_named(algorithm).cpu_stack if dimensions.parameters < _CPU_SMALL else 1
     return min(most, runs_in(_CPU_STACK_BYTES, each))
 
 
@@ -119,13 +119,13 @@ def _pairs(settings: Settings) -> Part:
 
 
 def _cohort_settings(settings: Settings) -> str:
-    return "`clients` or `participation`" if isinstance(settings, Federated) else "`clients`"
+    return "`clients` or `participation`" if isinstance(settings, FederatedSettings) else "`clients`"
 
 
-def _model(settings: Learning, dimensions: Dimensions) -> list[Part]:
+def _model(settings: LearningSettings, dimensions: Dimensions) -> list[Part]:
     batch = settings.samples or ceil(dimensions.examples / settings.clients)
     setting = "samples"
-    if isinstance(settings, Federated):
+    if isinstance(settings, FederatedSettings):
         batch, setting = min(batch, settings.batch_size), "batch_size"
     kept = max(2 * batch, _SCORING_EXAMPLES) * dimensions.activations  # in training, with their gradients
     weights = _MODEL_COPIES * dimensions.parameters
@@ -150,7 +150,7 @@ def _uploads(settings: Settings, dimensions: Dimensions, tables: int) -> Part:
     )
 
 
-def _federated(settings: Federated, dimensions: Dimensions) -> list[Part]:
+def _federated(settings: FederatedSettings, dimensions: Dimensions) -> list[Part]:
     attended = ceil(settings.clients * (1 - (1 - settings.participation) ** settings.rounds))
     table = _TABLE_COPIES * attended * _VALUE_BYTES * dimensions.parameters
     memories = [
@@ -165,7 +165,7 @@ def _federated(settings: Federated, dimensions: Dimensions) -> list[Part]:
     return [*parts, _uploads(settings, dimensions, sum(count for count, _, _ in memories))]
 
 
-def _personalized(settings: Personalized, dimensions: Dimensions) -> list[Part]:
+def _personalized(settings: PersonalizedSettings, dimensions: Dimensions) -> list[Part]:
     receivers = settings.scored_clients or settings.clients - settings.byzantine
     vector, fewer = _VALUE_BYTES * dimensions.parameters, "lower `clients` or `scored_clients`"
     # Before a step, after it by group, and joined.

@@ -5,22 +5,12 @@ import threading
 from collections import deque
 from dataclasses import dataclass
 
-from fl_modules.settings import Federated, Personalized
-
 from ..planning.planner import Planned
 from .task import SHARED_IN_A_STACK
 
 
 def cost(run: Planned) -> float:
-    """Roughly proportional to the run's time, among runs on the same data and model."""
-    settings = run.settings
-    if isinstance(settings, Federated):
-        share = settings.participation * (1 - 0.9 * settings.byzantine / settings.clients)
-        return settings.rounds * (0.02 + share * (settings.local_epochs if settings.upload == "update" else 0.1))
-    if isinstance(settings, Personalized):
-        honest = settings.clients - settings.byzantine
-        return settings.rounds * (1 if settings.lambda_ else 0.2) * (settings.scored_clients or honest) / honest
-    return 1
+    return run.algorithm.cost(run.settings)
 
 
 def _kind(run: Planned) -> str:

@@ -1,14 +1,15 @@
 """Trains the runs that the store lacks, with a thread feeding each worker."""
 
+import json
 import queue
 import sys
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
 from tqdm import tqdm
 
@@ -19,16 +20,25 @@ from ..planning.planner import Planned
 from ..planning.sources import Sources
 from ..planning.usage import project_files
 from ..project.folder import Project, say
+from ..records.record import Record, Result, Series
 from ..records.rows import names
-from ..records.store import DamagedRecordError, Record, digest
+from ..records.store import DamagedRecordError, digest
 from .budget import Budget
-from .executors import make_workers
+from .executors import make_workers, release
 from .packing import Group, Queue, Stack, cost
-from .task import Failure, Task, Worker, WorkerLostError
+from .supplying import train_supplied
+from .task import Failure, Task, Worker, WorkerLostError, curves_file
 
 _MOST_LOSSES = 3
-OnStored = Callable[[str, Record], object]
-"""Gets the key under which a run was planned, and its record."""
+_CURVES_SECONDS = 10
+
+
+class Follower(Protocol):
+    """Is called in the scheduler's own thread, with the key under which a run was planned."""
+
+    def on_progress(self, planned: str, curves: Series) -> None: ...
+
+    def on_stored(self, planned: str, record: Record) -> None: ...
 
 
 def stored(project: Project, run: Planned) -> Record | None:
@@ -45,11 +55,11 @@ def task_for(project: Project, runs: list[Planned]) -> Task:
     return Task(settings, project.data, bases, checkpoints, project.params.checkpoint_seconds)
 
 
-def train_on(worker: Worker, task: Task, sources: Sources | None) -> list[Record] | Failure:
-    return sources.train(worker, task) if sources else worker.call("train_stack", task)
+def train_on(worker: Worker, task: Task, sources: Sources | None) -> list[Result] | Failure:
+    return train_supplied(worker, task, sources) if sources else worker.call("train_stack", task)
 
 
-class Trainer:
+class Scheduler:
     """Keeps its workers, and so their data, from one call to the next."""
 
     def __init__(self, project: Project) -> None:
@@ -60,12 +70,15 @@ class Trainer:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, error: object, *_: object) -> None:
         for worker in self._workers:
-            worker.close()
+            if error:  # it may be in the middle of a stack
+                worker.close()
+            else:
+                release(worker)
 
-    def train(self, title: str, runs: Sequence[Planned], on_stored: OnStored = lambda *_: None) -> None:
-        """`on_stored` is called in this thread, while the workers go on. Runs with users' code get their true keys."""
+    def train(self, title: str, runs: Sequence[Planned], follower: Follower | None = None) -> None:
+        """Runs with users' code get their true keys."""
         missing = list({run.key: run for run in runs if stored(self.project, run) is None}.values())
         say(f"{title}: {len(runs) - len(missing)} runs stored, {len(missing)} to train")
         if not missing:
@@ -74,7 +87,7 @@ class Trainer:
         workers = self._workers_for(missing)
         with TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
             job = _Job(self.project, missing, workers, Path(scratch))
-            job.follow(title, on_stored)
+            job.follow(title, follower)
         for run in runs:
             if used := job.used.get(run.key):
                 run.settle(used)
@@ -106,14 +119,15 @@ class _Job:
         self.queue = Queue(runs, len(workers))
         self.failed: dict[str, str] = {}
         self.done: list[float] = []
-        self.running: dict[Path, float] = {}
+        self.running: dict[Path, list[Planned]] = {}
+        self._reading = threading.Lock()
         self.events: queue.SimpleQueue[tuple[str, Record] | BaseException | None] = queue.SimpleQueue()
         self.threads = [
             threading.Thread(target=self._feed, args=(worker, scratch / str(number)), daemon=True)
             for number, worker in enumerate(workers[: len(runs)])
         ]
 
-    def follow(self, title: str, on_stored: OnStored) -> None:
+    def follow(self, title: str, follower: Follower | None) -> None:
         for thread in self.threads:
             thread.start()
         feeding, total = len(self.threads), sum(map(cost, self.runs))
@@ -129,13 +143,22 @@ class _Job:
                     raise event
                 if event is None:
                     feeding -= 1
-                elif event:
-                    on_stored(*event)
+                elif event and follower:
+                    follower.on_stored(*event)
+                if follower:
+                    self._pass_on_curves(follower)
                 bar.set_postfix_str(f"{len(self.done)}/{len(self.runs)} runs", refresh=False)
                 bar.update(min(total * (1 - 1e-9), self._progress()) - bar.n)
 
+    def _pass_on_curves(self, follower: Follower) -> None:
+        with self._reading:
+            found = [(runs, _take(curves_file(file))) for file, runs in self.running.items()]
+        for runs, content in found:
+            for run, curves in zip(runs, json.loads(content), strict=True) if content else ():
+                follower.on_progress(run.key, curves)
+
     def _progress(self) -> float:
-        under_way = sum(share * float(file.read_text()) for file, share in dict(self.running).items())
+        under_way = sum(sum(map(cost, runs)) * float(file.read_text()) for file, runs in dict(self.running).items())
         return sum(self.done) + under_way
 
     def _feed(self, worker: Worker, progress_file: Path) -> None:
@@ -167,13 +190,16 @@ class _Job:
         if not stack.runs:
             return
         write_atomically(progress_file, b"0")
-        self.running[progress_file] = sum(map(cost, stack.runs))
-        task = replace(task_for(self.project, stack.runs), progress_file=progress_file)
+        with self._reading:  # so that no stack is taken to have the last one's curves
+            curves_file(progress_file).unlink(missing_ok=True)
+            self.running[progress_file] = stack.runs
+        task = replace(task_for(self.project, stack.runs), progress_file=progress_file, curves_seconds=_CURVES_SECONDS)
         try:
-            outcome: list[Record] | Failure | WorkerLostError = train_on(worker, task, stack.runs[0].sources)
+            outcome: list[Result] | Failure | WorkerLostError = train_on(worker, task, stack.runs[0].sources)
         except WorkerLostError as error:
             outcome = error
-        del self.running[progress_file]
+        with self._reading:
+            del self.running[progress_file]
         if isinstance(outcome, list):
             for run, result in zip(stack.runs, outcome, strict=True):
                 self._keep(run, result)
@@ -186,15 +212,29 @@ class _Job:
         else:
             self.failed[stack.runs[0].key] = getattr(outcome, "message", f"{outcome}, {_MOST_LOSSES} times")
 
-    def _keep(self, run: Planned, result: dict[str, Any]) -> None:
+    def _keep(self, run: Planned, result: Result) -> None:
         made, provenance = run, {"commit": self.project.commit, **result["provenance"]}
         if used := result.get("used"):
             made = run.with_basis(used=digest(used))
             self.used[run.key] = made.basis["used"]
         if self.modified or (used and self.project.is_modified(project_files(used))):
             provenance["modified"] = True
-        record = {"key": made.key, "settings": made.values, "basis": made.basis, **result, "provenance": provenance}
+        record: Record = {
+            "key": made.key,
+            "settings": made.values,
+            "basis": made.basis,
+            **result,
+            "provenance": provenance,
+        }
         self.project.store.put(record)
         self.project.checkpoint(run.key).unlink(missing_ok=True)
         self.done.append(cost(run))
         self.events.put((run.key, record))
+
+
+def _take(file: Path) -> bytes | None:
+    with suppress(FileNotFoundError):
+        content = file.read_bytes()
+        file.unlink()
+        return content
+    return None

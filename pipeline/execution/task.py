@@ -1,13 +1,15 @@
 """What is sent to a worker, and the small interface that every kind of worker has."""
 
-import gc
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, Protocol
 
+from ..records.record import Result, Used, Values
+
 Action = Literal["stack_limit", "train_stack"]
 SHARED_IN_A_STACK = ("algorithm", "dataset", "model", "precision", "engine")
+"""A stack's identity: the settings in which its runs are alike."""
 
 
 @dataclass(frozen=True)
@@ -24,17 +26,23 @@ class Supply:
 
 @dataclass(frozen=True)
 class Task:
-    """Runs that share an algorithm, a dataset, a model, a precision and an engine."""
+    """Runs that can share a stack."""
 
-    settings: list[dict[str, Any]]
+    settings: list[Values]
     data_folder: Path
     bases: list[dict[str, str]]
     """For each run, the digests of the data and code, and the numerics, that its key stands for."""
     checkpoints: Sequence[Path] = ()
     checkpoint_seconds: float = 50
     progress_file: Path | None = None
+    curves_seconds: float = 10
+    """How often a long stack's curves are written beside the progress file."""
     supply: Supply | None = None
     """Given if it is a single run, which names the user's code."""
+
+
+def curves_file(progress_file: Path) -> Path:
+    return progress_file.with_suffix(".curves")
 
 
 @dataclass(frozen=True)
@@ -49,8 +57,8 @@ class Failure:
 class Attempt:
     """What comes back from a run with the user's code."""
 
-    outcome: list[dict[str, Any]] | Failure
-    used: dict[str, dict[str, str | None]]
+    outcome: list[Result] | Failure
+    used: Used
     in_copy: bool
 
 
@@ -60,21 +68,10 @@ class WorkerLostError(Exception):
 
 class Worker(Protocol):
     def call(self, action: Action, task: Task) -> Any:
-        """Blocks until the function of that name in `byzlab.worker` has returned, or gives a `Failure`."""
+        """Blocks until the function of that name in `worker.py` has returned, or gives a `Failure`."""
 
     def close(self) -> None:
         """Stops at once, whatever is running."""
-
-
-def perform(action: Action, task: Task, device: str) -> Any:
-    """The entry point inside a worker."""
-    from . import worker
-    from .isolated import alone as isolation
-
-    outcome = caught(isolation.train_alone if task.supply else getattr(worker, action), task, device)
-    if isinstance(outcome, Failure) and outcome.out_of_memory:
-        gc.collect()  # an error in a cycle keeps its frames, and so their tensors, from the retry
-    return outcome
 
 
 def caught(work: Callable[[Task, str], Any], task: Task, device: str) -> Any:

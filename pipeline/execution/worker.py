@@ -3,7 +3,6 @@
 import json
 import os
 import platform
-import time
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from functools import cache
@@ -14,24 +13,23 @@ from typing import Any
 import torch
 from lightning import Callback
 
+from fl_modules.algorithms import algorithm_named, parse_settings
 from fl_modules.algorithms.base import Simulation
-from fl_modules.algorithms.callbacks import Checkpoints, Progress
-from fl_modules.algorithms.federated import Federated
-from fl_modules.algorithms.fitting import fit
-from fl_modules.algorithms.mean_estimation import MeanEstimation
-from fl_modules.algorithms.personalized import Personalized
 from fl_modules.algorithms.workbench import Workbench
 from fl_modules.data import Dataset
 from fl_modules.engine.memory import free_gpu_bytes, reuse_freed_memory
 from fl_modules.errors import InputError
+from fl_modules.loop.callbacks import Checkpoints, ProgressFiles
+from fl_modules.loop.fitting import fit
 from fl_modules.registry import Choice
-from fl_modules.settings import Learning, parse_settings
+from fl_modules.settings import LearningSettings
 
 from ..planning.code_digests import Code
 from ..planning.devices import device_name, numerics
 from ..planning.planner import code_roots
+from ..records.record import Result
 from .footprint import Dimensions, cpu_stack, run_bytes, runs_in
-from .task import Task
+from .task import SHARED_IN_A_STACK, Task, curves_file
 
 _MOST_ON_A_GPU = 1000
 _GPU_SHARE = 0.4  # of free memory, for the runs' own state; the engine takes its share beside it
@@ -45,7 +43,7 @@ def stack_limit(task: Task, device: str) -> int:
     prepare(device)
     configs = [parse_settings(written) for written in task.settings]
     first = configs[0]
-    bench = _bench(first, task, device) if isinstance(first, Learning) else None
+    bench = _bench(first, task, device) if isinstance(first, LearningSettings) else None
     dimensions = Dimensions.of(bench.module(), bench.data) if bench else Dimensions()
     each = max(run_bytes(config, dimensions) for config in configs)
     if bench and not bench.network.on_cpu:
@@ -54,39 +52,42 @@ def stack_limit(task: Task, device: str) -> int:
 
 
 def train_stack(
-    task: Task, device: str, others: Sequence[Callback] = (), checkpoints: Callable[..., Checkpoints] = Checkpoints
-) -> list[dict[str, Any]]:
-    """Each run's result, with its provenance. `others` are further callbacks."""
+    task: Task,
+    device: str,
+    others: Sequence[Callback] = (),
+    checkpoints: Callable[..., Checkpoints] = lambda _, *arguments: Checkpoints(*arguments),
+) -> list[Result]:
+    """`others` are further callbacks. `checkpoints` gets the study's own, before the usual arguments."""
     prepare(device)
     configs = [parse_settings(written) for written in task.settings]
     for config, basis in zip(configs, task.bases, strict=True):
         if (own_code.digest(code_roots(config)), numerics(device.split(":")[0])) != (basis["code"], basis["numerics"]):
             raise InputError("the worker's byzlab or torch is not the one that the study was planned with")
-    callbacks = list(others)
+    theirs = configs[0].callbacks.build() if configs[0].callbacks else []  # a run that has some is alone
+    callbacks = [*others, *theirs]
     # A worker on another machine may share no disk with us.
     if task.progress_file and task.progress_file.exists():
-        callbacks.append(Progress(task.progress_file))
+        callbacks.append(ProgressFiles(task.progress_file, curves_file(task.progress_file), task.curves_seconds))
     if task.checkpoints and task.checkpoints[0].parents[1].is_dir():
-        callbacks.append(checkpoints(task.checkpoints, device, task.checkpoint_seconds))
+        callbacks.insert(0, checkpoints(theirs, task.checkpoints, device, task.checkpoint_seconds))
     with closing(make_simulation(configs, task, device)) as simulation:
-        started = time.perf_counter()
-        results = fit(simulation, callbacks)
-        seconds = (time.perf_counter() - started) / len(configs)
-        provenance = {**machine(device), **simulation.numerics, "seconds": round(seconds, 4)}
-        by_run = zip(results, simulation.runs, strict=True)
-        return [{**result, "provenance": provenance | run.timing()} for result, run in by_run]
+        results = fit(simulation, callbacks, monitored=bool(theirs))
+        provenance = {**machine(device), **simulation.numerics}
+        return [
+            {"summary": result["summary"], "series": result["series"], "provenance": provenance | run.timing()}
+            for result, run in zip(results, simulation.runs, strict=True)
+        ]
 
 
 def make_simulation(configs: list[Any], task: Task, device: str) -> Simulation[Any]:
-    if configs[0].algorithm == "mean_estimation":
-        return MeanEstimation(configs)
-    algorithm = Federated if configs[0].algorithm == "federated" else Personalized
-    return algorithm(configs, _bench(configs[0], task, device))
+    first = configs[0]
+    bench = _bench(first, task, device) if isinstance(first, LearningSettings) else None
+    return algorithm_named(first.algorithm)(configs, bench)
 
 
-def _bench(settings: Learning, task: Task, device: str) -> Workbench:
+def _bench(settings: LearningSettings, task: Task, device: str) -> Workbench:
     """Keeps the last one, since stacks on the same data follow each other."""
-    name = json.dumps([_data_name(task), settings.model.spec(), settings.precision, settings.engine, device])
+    name = json.dumps([_data_name(task), device, settings.model_dump(include=set(SHARED_IN_A_STACK) - {"dataset"})])
     if name not in _benches:
         _benches.clear()
         data = dataset(task, lambda: read_dataset(settings.dataset, task))

@@ -15,7 +15,7 @@ from typing import Any
 
 import fl_modules
 
-_PACKAGES = {"fl_modules": Path(fl_modules.__file__).parent, __package__: Path(__file__).parent}
+_PACKAGES = {"fl_modules": Path(fl_modules.__file__).parent, "byzlab": Path(__file__).parents[1]}
 _VALUES_ONLY = _PACKAGES["fl_modules"] / "settings.py"  # its effect on a run is the resolved settings
 EVERYTHING = "*"
 Symbol = tuple[Path, str]

@@ -10,7 +10,7 @@ import torch
 from loky import cpu_count
 
 from fl_modules.algorithms.workbench import computes_bf16
-from fl_modules.errors import InputError
+from fl_modules.errors import SettingError
 
 from ..project.folder import say
 from ..project.params import Params
@@ -21,7 +21,7 @@ _say_once = cache(say)
 def device_kind(params: Params) -> str:
     if params.executor == "dask":  # this machine need not have what the cluster has
         if params.devices not in ("cpu", "cuda"):
-            raise InputError("devices: with `executor: dask`, say whether the workers use cpu or cuda")
+            raise SettingError("devices", "with `executor: dask`, say whether the workers use cpu or cuda")
         return params.devices
     return worker_devices(params)[0].split(":")[0]
 
@@ -45,19 +45,19 @@ def worker_devices(params: Params) -> list[str]:
     elif type(wanted) is int and 0 < wanted <= 1024:
         devices = _usable(visible)[:wanted] or ["cpu"] * wanted
         if len(devices) < wanted:
-            raise InputError(f"devices: {wanted} is more than the usable GPUs, which are {devices}")
+            raise SettingError("devices", f"{wanted} is more than the usable GPUs, which are {devices}")
     elif isinstance(wanted, list) and wanted:
         devices = [f"cuda:{device}" if type(device) is int else str(device) for device in wanted]
     else:
-        raise InputError(f"devices: {wanted!r} is not auto, cpu, cuda, a number of workers or a list of devices")
+        raise SettingError("devices", f"{wanted!r} is not auto, cpu, cuda, a number of workers or a list of devices")
     for device in devices:
         if device != "cpu" and device not in visible:
             problem = "is not visible" if re.fullmatch(r"cuda:\d+", device) else "is not like cpu or cuda:0"
-            raise InputError(f"devices: {device} {problem}; the visible GPUs are {visible}")
+            raise SettingError("devices", f"{device} {problem}; the visible GPUs are {visible}")
         if device != "cpu" and (fault := _fault(device)):
-            raise InputError(f"devices: {fault}")
+            raise SettingError("devices", fault)
     if len({device == "cpu" for device in devices}) > 1:
-        raise InputError("devices: CPUs and GPUs round differently, so a study uses only one kind")
+        raise SettingError("devices", "CPUs and GPUs round differently, so a study uses only one kind")
     return devices
 
 

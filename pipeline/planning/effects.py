@@ -9,12 +9,19 @@ from fl_modules.algorithms.workbench import division
 from fl_modules.data import Dataset
 from fl_modules.data.participation import in_a_round
 from fl_modules.errors import InputError
+from fl_modules.plugins import is_reference
 from fl_modules.registry import Choice
-from fl_modules.settings import Federated, Interpolated, Learning, MeanEstimation, Settings
+from fl_modules.settings import (
+    FederatedSettings,
+    InterpolatedSettings,
+    LearningSettings,
+    MeanEstimationSettings,
+    Settings,
+)
 
 from .data_digests import dataset_id
 from .guarantees import attacker_range
-from .preflight import Knowledge, Rehearsal, holds_users_code
+from .preflight import Knowledge, Preflight, holds_users_code
 
 _answers: dict[tuple[str, str, Knowledge], bool] = {}  # of rehearsals of built-in rules, which never change
 
@@ -36,21 +43,23 @@ class Effects:
 
     def of(self, run: Settings, name: str) -> Effect | None:
         """None if every value may give another result. A user's component is taken to use all that it is shown."""
-        if isinstance(run, Interpolated) and not run.lambda_ and name in ("defense", "attack", "f"):
+        if is_reference(run.algorithm) or run.callbacks:
+            return None
+        if isinstance(run, InterpolatedSettings) and not run.lambda_ and name in ("defense", "attack", "f"):
             return Effect("with `lambda: 0` every client learns alone")
         if name == "attack":
             return _of_attack(run)
         if name == "f":
             return _of_f(run)
-        if name == "evaluations" and isinstance(run, Learning) and not run.recorded_rounds:
+        if name == "evaluations" and isinstance(run, LearningSettings) and not run.recorded_rounds:
             return Effect("each scores every round", min(run.values()[name] or run.rounds, run.rounds))
-        if isinstance(run, MeanEstimation):
+        if isinstance(run, MeanEstimationSettings):
             return _in_mean_estimation(run, name)
-        if isinstance(run, Federated):
+        if isinstance(run, FederatedSettings):
             return _of_the_server(run, name) or self._of_the_clients(run, name)
         return None
 
-    def _of_the_clients(self, run: Federated, name: str) -> Effect | None:
+    def _of_the_clients(self, run: FederatedSettings, name: str) -> Effect | None:
         if run.upload == "gradient":
             if name == "momentum":
                 return Effect("`upload: gradient` takes no local steps; for momentum over rounds set `client_momentum`")
@@ -70,7 +79,7 @@ class Effects:
             return Effect(f"every client has {max(sizes)} examples")
         return None
 
-    def _sizes(self, run: Federated) -> set[int]:
+    def _sizes(self, run: FederatedSettings) -> set[int]:
         """The clients' numbers of examples. Empty if the data cannot be divided, which a later stage explains."""
         source, name = run.dataset.build(), dataset_id(run.dataset)
         try:
@@ -83,7 +92,7 @@ class Effects:
             return set()
 
 
-def _of_the_server(run: Federated, name: str) -> Effect | None:
+def _of_the_server(run: FederatedSettings, name: str) -> Effect | None:
     if name == "sampling" and (run.byzantine in (0, run.clients) or in_a_round(run.clients, run) == run.clients):
         return Effect("with no attackers, no honest clients or everyone in each round, both draw the same clients")
     if name == "participation":
@@ -100,7 +109,7 @@ def _of_the_server(run: Federated, name: str) -> Effect | None:
     return None
 
 
-def _in_mean_estimation(run: MeanEstimation, name: str) -> Effect | None:
+def _in_mean_estimation(run: MeanEstimationSettings, name: str) -> Effect | None:
     if name == "validation":
         return Effect("any share above 0 scores against fresh samples", bool(run.validation))
     if name == "samples" and not run.sigma:
@@ -154,5 +163,5 @@ def _defense_uses(run: Settings, knowledge: Knowledge) -> bool:
         return True
     question = (repr(run.defense.spec(labelled=False)), run.algorithm, knowledge)
     if question not in _answers:
-        _answers[question] = Rehearsal.of(run).uses(knowledge)
+        _answers[question] = Preflight.of(run).uses(knowledge)
     return _answers[question]

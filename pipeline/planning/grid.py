@@ -6,11 +6,14 @@ from itertools import product
 from math import prod
 from typing import Any
 
-from fl_modules.errors import InputError
+from fl_modules.errors import InputError, SettingError
 
 from ..project.folder import Project
 
 MOST_RUNS = 100_000
+NO_AXES = ("chain", "callbacks")
+"""Keys whose list is one value."""
+_OF_THE_STUDY = ("tune", "loggers")  # and not of its runs
 
 
 @dataclass(frozen=True)
@@ -27,12 +30,13 @@ class Point:
 
 def expand(project: Project, study: str) -> list[Point]:
     base = dict(project.study(study))
-    base.pop("tune", None)
+    for name in _OF_THE_STUDY:
+        base.pop(name, None)
     home = ("studies", study)
     with project.document.blame(*home):
         cases = base.pop("cases", None)
         if cases is not None and not (cases and isinstance(cases, list) and all(isinstance(c, dict) for c in cases)):
-            raise InputError("cases: must be a list of one or more mappings of settings")
+            raise SettingError("cases", "must be a list of one or more mappings of settings")
     points: list[Point] = []
     overrides: list[dict[str, Any]] = cases or [{}]
     for number, case in enumerate(overrides):
@@ -51,17 +55,22 @@ def is_suite(attack: Any) -> bool:
     return str(attack.get("name") if isinstance(attack, Mapping) else attack).lower() == "suite"
 
 
+def has_suite(study: Mapping[str, Any]) -> bool:
+    cases = study.get("cases")
+    layers = [{**study, **case} for case in cases if isinstance(case, Mapping)] if isinstance(cases, list) else [study]
+    attacks = [layer.get("attack") for layer in layers]
+    return any(is_suite(own) for attack in attacks for own in (attack if isinstance(attack, list) else [attack]))
+
+
 def is_adaptive(written: Any) -> bool:
     """Whether a study's runs depend on the results of others: it searches, refers to a search, or holds a suite."""
     if isinstance(written, Mapping):
-        attacks = written.get("attack")
-        suite = any(map(is_suite, attacks if isinstance(attacks, list) else [attacks]))
-        return suite or "tune" in written or "tuned" in written or is_adaptive(list(written.values()))
+        return has_suite(written) or "tune" in written or "tuned" in written or is_adaptive(list(written.values()))
     return isinstance(written, list) and any(map(is_adaptive, written))
 
 
-def _is_chain(key: str, value: Any) -> bool:
-    return key == "chain" and isinstance(value, list)
+def _is_one_value(key: str, value: Any) -> bool:
+    return key in NO_AXES and isinstance(value, list)
 
 
 def _values(value: Any) -> Iterator[Any]:
@@ -70,7 +79,7 @@ def _values(value: Any) -> Iterator[Any]:
         for item in value:
             yield from [item] if isinstance(item, list) else _values(item)
     elif isinstance(value, Mapping) and not is_suite(value):
-        axes = [map(list, product(*map(_values, v))) if _is_chain(k, v) else _values(v) for k, v in value.items()]
+        axes = [map(list, product(*map(_values, v))) if _is_one_value(k, v) else _values(v) for k, v in value.items()]
         yield from (dict(zip(value, chosen, strict=True)) for chosen in product(*axes))
     else:
         yield value
@@ -80,21 +89,21 @@ def _count(value: Any) -> int:
     if isinstance(value, list):
         return max(1, sum(1 if isinstance(item, list) else _count(item) for item in value))
     if isinstance(value, Mapping) and not is_suite(value):
-        return prod(prod(map(_count, v)) if _is_chain(k, v) else _count(v) for k, v in value.items())
+        return prod(prod(map(_count, v)) if _is_one_value(k, v) else _count(v) for k, v in value.items())
     return 1
 
 
 def _check_axes(key: str, value: Any, is_axis: bool = True) -> None:
     if isinstance(value, Mapping):
         for option, inner in value.items():
-            _check_axes(key, inner, is_axis=not _is_chain(option, inner))
+            _check_axes(key, inner, is_axis=not _is_one_value(option, inner))
     elif isinstance(value, list):
         if not value:
-            raise InputError(f"{key}: the list is empty, which leaves no runs")
+            raise SettingError(key, "the list is empty, which leaves no runs")
         seen = set()
         for item in value:
             if is_axis and repr(item) in seen:
-                raise InputError(f"{key}: {item!r} is listed twice")
+                raise SettingError(key, f"{item!r} is listed twice")
             seen.add(repr(item))
             if not isinstance(item, list):
                 _check_axes(key, item)

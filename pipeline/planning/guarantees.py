@@ -6,21 +6,23 @@ from functools import lru_cache
 from fl_modules.algorithms.exchange import assumed_attackers
 from fl_modules.data.participation import cohort, honest_clients, in_a_round
 from fl_modules.defenses import make_defense
-from fl_modules.settings import Federated, Settings
+from fl_modules.settings import FederatedSettings, Settings
 
-from ..records.store import Record
+from ..records.record import (
+    Coverage,
+)
 
 
 def attacker_range(settings: Settings) -> tuple[int, int]:
     """The fewest and the most attackers that a round can have."""
-    if not isinstance(settings, Federated) or settings.sampling == "stratified":
+    if not isinstance(settings, FederatedSettings) or settings.sampling == "stratified":
         count = in_a_round(settings.byzantine, settings)
         return count, count
     n, honest = in_a_round(settings.clients, settings), settings.clients - settings.byzantine
     return max(0, n - honest), min(n, settings.byzantine)
 
 
-def coverage(settings: Settings, within_bound: bool) -> Record:
+def coverage(settings: Settings, within_bound: bool) -> Coverage:
     """`within_bound` is whether the rule's guarantee holds at the run's n and f. The shares are of all its rounds."""
     rounds = _rounds_by_attackers(settings)
     over_f = [count for count in rounds if count > assumed_attackers(settings, count)]
@@ -38,7 +40,7 @@ def coverage(settings: Settings, within_bound: bool) -> Record:
 
 def _rounds_by_attackers(settings: Settings) -> Counter[int]:
     fewest, most = attacker_range(settings)
-    if not isinstance(settings, Federated) or fewest == most:
+    if not isinstance(settings, FederatedSettings) or fewest == most:
         return Counter([most])
     return _drawn(settings.seed, settings.clients, settings.byzantine, settings.participation, settings.rounds)
 

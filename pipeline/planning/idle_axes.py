@@ -5,7 +5,7 @@ from collections.abc import Hashable, Sequence
 from pathlib import Path
 from typing import Any
 
-from fl_modules.errors import InputError
+from fl_modules.errors import SettingError
 from fl_modules.registry import Choice
 from fl_modules.settings import Settings
 
@@ -32,7 +32,7 @@ def refuse_idle_axes(runs: Sequence[Settings], data_folder: Path) -> None:
             reasons.append(shared.reason)
         else:
             if reasons:
-                raise InputError(f"{name}: its values would all give the same results, as {reasons[0]}")
+                raise SettingError(name, f"its values would all give the same results, as {reasons[0]}")
 
 
 def _shared_effect(effects: Effects, runs: list[Settings], name: str) -> Effect | None:

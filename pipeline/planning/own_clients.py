@@ -23,8 +23,6 @@ class OwnClients:
 
     def fill(self, written: dict[str, Any], study: str) -> dict[str, Any]:
         """The settings, with `partition` and `clients` from the data where they are left out."""
-        if str(written.get("algorithm")).lower() == "mean_estimation":
-            return written
         if not _is_column(written.get("partition", "column")) or {"partition", "clients"} <= written.keys():
             return written
         try:

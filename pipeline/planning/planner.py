@@ -9,12 +9,14 @@ from itertools import compress
 from typing import Any
 
 from fl_modules import plugins
+from fl_modules.algorithms import algorithm_named, parse_settings
+from fl_modules.algorithms.registry import Algorithm, settings_class
 from fl_modules.algorithms.workbench import resolve_precision
 from fl_modules.data import DATASETS, format_of
-from fl_modules.errors import InputError, unknown
+from fl_modules.errors import InputError, SettingError, unknown
 from fl_modules.plugins import is_reference
 from fl_modules.registry import Choice
-from fl_modules.settings import Learning, Settings, parse_settings
+from fl_modules.settings import LearningSettings, Settings
 
 from ..project.folder import Project
 from ..project.loaded import Loaded
@@ -25,7 +27,7 @@ from .data_digests import Datasets, dataset_id
 from .devices import all_compute_bf16, device_kind, numerics
 from .grid import Point
 from .own_clients import OwnClients
-from .preflight import Rehearsal
+from .preflight import Preflight, check_attack
 from .sources import Sources
 
 
@@ -56,10 +58,14 @@ class Planned:
         vars(self).pop("key", None)
 
     @cached_property
+    def algorithm(self) -> Algorithm:
+        return algorithm_named(self.settings.algorithm)
+
+    @cached_property
     def values(self) -> dict[str, Any]:
         """Without labels, so that renaming a component retrains nothing."""
         values = {k: v.spec(labelled=False) if isinstance(v, Choice) else v for k, v in self.settings.values().items()}
-        if isinstance(self.settings, Learning):
+        if isinstance(self.settings, LearningSettings):
             values["precision"] = resolve_precision(self.settings.precision, self.settings.model.name, self.has_bf16)
         return values
 
@@ -93,14 +99,14 @@ def components(settings: Settings) -> list[Choice]:
 
 
 def names_users_code(settings: Settings) -> bool:
-    return any(is_reference(choice.name) for choice in components(settings))
+    return any(map(is_reference, (settings.algorithm, *(choice.name for choice in components(settings)))))
 
 
 def code_roots(settings: Settings) -> list[Symbol]:
     if names_users_code(settings):
         return library_symbols()
-    loop = [f"fl_modules.algorithms.{module}" for module in (settings.algorithm, "fitting")]
-    return [*map(own_symbol, loop), *(symbol(choice.factory) for choice in components(settings))]
+    definitions = [algorithm_named(settings.algorithm), *(choice.factory for choice in components(settings))]
+    return [own_symbol("fl_modules.loop.fitting"), *map(symbol, definitions)]
 
 
 class Planner:
@@ -123,11 +129,9 @@ class Planner:
         """Without asking whether the defense can be computed."""
         with self.project.document.blame(*point.place, fallback=point.place[:2]):
             written = dict(point.written)
-            if str(written.get("algorithm")).lower() != "mean_estimation" or "dataset" in written:
+            if issubclass(settings_class(written), LearningSettings):
                 written["dataset"] = self._dataset(written.get("dataset", "mnist"))
                 written = self.own_clients.fill(written, point.study)
-            if get_close_matches(str(written.get("attack")), ["suite"], cutoff=0.8):
-                raise InputError(f"attack: {unknown('attack', written['attack'], ['suite'])}")
             return parse_settings(written)
 
     def settings(self, point: Point) -> Settings:
@@ -162,12 +166,12 @@ class Planner:
             engine = getattr(run.settings, "engine", None)
             if engine in ("triton", "graphed") and run.basis["numerics"].startswith("cpu"):
                 with self.project.document.blame(*point.place, fallback=point.place[:2]):
-                    raise InputError(f"engine: {engine} needs a GPU")
+                    raise SettingError("engine", f"{engine} needs a GPU")
             runs.append(run)
         return runs
 
     def _with_data(self, run: Planned, study: str) -> Planned:
-        if not isinstance(run.settings, Learning):
+        if not isinstance(run.settings, LearningSettings):
             return run
         present = self.datasets.digest(run.settings.dataset)
         data = present or self.loaded.data_digest(study, dataset_id(run.settings.dataset)) or UNKNOWN
@@ -199,15 +203,16 @@ class Planner:
             name = params.substitute.get(spec.lower(), spec)
             nearly = get_close_matches(name, params.datasets, n=1, cutoff=0.8)
             if nearly and name not in params.datasets and name.lower() not in DATASETS.names():
-                raise InputError(f"dataset: {unknown('dataset', name, [*params.datasets, *DATASETS.names()])}")
+                raise SettingError("dataset", unknown("dataset", name, [*params.datasets, *DATASETS.names()]))
             spec = {"label": name, **params.datasets[name]} if name in params.datasets else name
         if isinstance(spec, Mapping) and "name" not in spec and "path" in spec:
             return {"name": format_of(str(spec["path"])), **spec}
         return spec
 
     def _guaranteed(self, settings: Settings) -> bool:
-        rehearsal = Rehearsal.of(settings)
-        return self._once(f"{settings.defense.spec()} {settings.attack.spec()} {rehearsal}", rehearsal.check)
+        preflight = Preflight.of(settings)
+        self._once(f"attack {settings.attack.spec()}", lambda: check_attack(settings.attack))
+        return self._once(f"defense {settings.defense.spec()} {preflight}", preflight.check)
 
 
 def chosen(runs: list[Planned], only: Sequence[str]) -> list[Planned]:
@@ -232,5 +237,5 @@ def distinct(runs: Iterable[Planned]) -> list[Planned]:
                 label = f"{setting} {choice.label}"
                 for place, meaning in ((label, choice.name), (f"{label} {cell}", choice.spec(labelled=False))):
                     if meanings.setdefault(place, meaning) != meaning:
-                        raise InputError(f"{setting}: two different components share a label, {choice.label!r}")
+                        raise SettingError(setting, f"two different components share a label, {choice.label!r}")
     return list(found.values())

@@ -1,23 +1,26 @@
-"""Tries a defense on made-up uploads, to learn before any training whether it can run, and what it must be told."""
+"""Tries components on made-up inputs, to learn before any training whether they can run, and what a defense needs."""
 
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
+from fl_modules.algorithms import algorithm_named
 from fl_modules.algorithms.exchange import assumed_attackers
 from fl_modules.context import Context
+from fl_modules.data import Dataset
 from fl_modules.data.participation import in_a_round
 from fl_modules.defenses import make_defense
-from fl_modules.errors import InputError, NotApplicableError
-from fl_modules.plugins import is_reference
+from fl_modules.errors import InputError, NotApplicableError, SettingError
+from fl_modules.models import make_model
+from fl_modules.plugins import describe_error, is_reference
 from fl_modules.registry import Choice
-from fl_modules.settings import Learning, Settings
+from fl_modules.settings import LearningSettings, Settings
 
 from .guarantees import attacker_range
 
-_MOST_CLIENTS = 200  # in a round; beyond it a rehearsal would take as long as a round
+_MOST_CLIENTS = 200  # in a round; beyond it trying it would take as long as a round
 _MOST_IN_A_CHAIN = 1000  # worth a longer wait, as a chain that never works would skip its rounds instead of failing
 _ROUNDS = 12
 _PROBE_N, _PROBE_F = 11, 2  # at which every rule can be computed
@@ -31,7 +34,7 @@ def holds_users_code(component: Choice) -> bool:
 
 
 @dataclass(frozen=True)
-class Rehearsal:
+class Preflight:
     settings: Settings = field(repr=False)
     n: int
     f: int
@@ -41,10 +44,10 @@ class Rehearsal:
     has_model: bool
 
     @classmethod
-    def of(cls, settings: Settings) -> "Rehearsal":
-        served = settings.algorithm == "personalized" or bool(getattr(settings, "server_samples", 0))
+    def of(cls, settings: Settings) -> "Preflight":
+        served = algorithm_named(settings.algorithm).has_trusted_update or bool(getattr(settings, "server_samples", 0))
         n, (fewest, _) = in_a_round(settings.clients, settings), attacker_range(settings)
-        return cls(settings, n, assumed_attackers(settings), served, fewest, isinstance(settings, Learning))
+        return cls(settings, n, assumed_attackers(settings), served, fewest, isinstance(settings, LearningSettings))
 
     @property
     def is_users(self) -> bool:
@@ -54,15 +57,11 @@ class Rehearsal:
     def check(self) -> bool:
         """Refuses a rule that cannot be computed at this n and f. Returns whether its guarantee holds."""
         try:
-            self.settings.attack.build()
-        except InputError as error:
-            raise InputError(f"attack: {error}") from None
-        try:
             defense = make_defense(self.settings.defense)
         except InputError as error:
-            raise InputError(f"defense: {error}") from None
+            raise SettingError("defense", error) from None
         if not self.is_users and (reason := self.obstacle()):
-            raise InputError(f"defense: {reason}")
+            raise SettingError("defense", reason)
         return defense.guaranteed(self.n, self.f)
 
     def obstacle(self) -> str | None:
@@ -134,3 +133,20 @@ def _history(n: int, rounds: int) -> Tensor:
     history = torch.randn(rounds, n + 1, 8, generator=torch.Generator().manual_seed(0))
     history[:, 0] *= 3
     return history
+
+
+def check_attack(attack: Choice) -> None:
+    try:
+        attack.build()
+    except InputError as error:
+        raise SettingError("attack", error) from None
+
+
+def checked_model(settings: LearningSettings, data: Dataset) -> nn.Module:
+    try:
+        return make_model(settings.model, data.inputs.shape[1:], len(data.classes))
+    except InputError as error:
+        raise SettingError("model", error) from None
+    except Exception as error:
+        shape = list(data.inputs.shape[1:])
+        raise SettingError("model", f"it failed on inputs of shape {shape}:\n{describe_error(error)}") from None

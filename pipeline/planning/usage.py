@@ -12,14 +12,9 @@ from typing import Self
 
 from fl_modules.plugins import is_users, original_path
 
+from ..records.record import Used
 from ..records.store import digest
 from .code_digests import module_digest
-
-Used = dict[str, dict[str, str | None]]
-"""By kind, the state of each thing that was used, which is None if it was looked for and absent.
-
-The kinds are `modules`, `files`, `folders` that were listed, and `imports` by their top-level names.
-"""
 
 FOLDER = "folder"
 """The state of a `file` that is in fact a folder."""

@@ -107,6 +107,10 @@ class Project:
     def store(self) -> Store:
         return Store(self.private / "store")
 
+    @property
+    def optuna_database(self) -> Path:
+        return self.home / "results" / "optuna.db"
+
     def checkpoint(self, key: str) -> Path:
         return self.private / "checkpoints" / f"{key}.pt"
 

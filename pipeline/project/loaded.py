@@ -9,7 +9,8 @@ from pathlib import Path
 from fl_modules.files import write_atomically
 
 from ..records.published import without_labels, without_timings
-from ..records.store import DamagedRecordError, Record, digest
+from ..records.record import Record
+from ..records.store import DamagedRecordError, digest
 from .folder import Project, say
 
 

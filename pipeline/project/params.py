@@ -13,11 +13,15 @@ from ruamel.yaml import YAML, YAMLError
 from ruamel.yaml.constructor import ConstructorError, SafeConstructor
 from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
 
-from fl_modules.errors import InputError, explain, unknown
+from fl_modules.errors import InputError, SettingError, explain, unknown
 
 MOST_BYTES = 1 << 18
 MOST_VALUES = 200_000
 _STUDY_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_-]{0,63}")
+
+
+class PlacedError(InputError):
+    """One that already says where in the file it is."""
 
 
 class Section(BaseModel):
@@ -29,7 +33,7 @@ class Section(BaseModel):
         for key in written if isinstance(written, Mapping) else ():
             # Keys such as `_common` hold YAML anchors.
             if key not in cls.model_fields and not str(key).startswith("_"):
-                raise InputError(f"{key}: {unknown('key', key, cls.model_fields)}")
+                raise SettingError(key, unknown("key", key, cls.model_fields))
         return written
 
     @classmethod
@@ -63,11 +67,11 @@ class Params(Section):
     def _consistent(self) -> Self:
         for name in self.run:
             if name not in self.studies:
-                raise InputError(f"run: {unknown('study', name, self.studies)}")
+                raise SettingError("run", unknown("study", name, self.studies))
             if self.run.count(name) > 1:
-                raise InputError(f"run: {name} is listed twice")
+                raise SettingError("run", f"{name} is listed twice")
         if (self.executor == "dask") != bool(self.scheduler):
-            raise InputError("scheduler: an address is needed with `executor: dask`, and only then")
+            raise SettingError("scheduler", "an address is needed with `executor: dask`, and only then")
         return self
 
 
@@ -128,22 +132,22 @@ class Document:
 
     @contextmanager
     def blame(self, *path: str | int, fallback: tuple[str | int, ...] = ()) -> Iterator[None]:
-        """Puts the line and the place before an error whose message starts with a key under `path`.
+        """Puts the line and the place before an error, which are those of its setting under `path` if it has one.
 
-        `fallback` is where that key is written if it is not under `path`.
+        `fallback` is where that setting is written if it is not under `path`.
         """
         try:
             yield
+        except PlacedError:
+            raise
         except InputError as error:
-            if str(error).startswith(self.name):
-                raise
-            name = str(error).split(":")[0]
+            name = error.setting if isinstance(error, SettingError) else ""
             key, _ = self.find(*path, name)
             if fallback and (key is None or key.value != name):
                 key, _ = self.find(*(path := fallback), name)
             line = f":{key.start_mark.line + 1}" if key else ""
             place = f"in {'.'.join(map(str, path))}, " if path else ""
-            raise InputError(f"{self.name}{line}: {place}{error}") from None
+            raise PlacedError(f"{self.name}{line}: {place}{error}") from None
 
 
 def _check_size(node: Node | None, seen: Iterator[int]) -> None:

@@ -5,8 +5,9 @@ from pathlib import Path
 
 from fl_modules.files import write_atomically
 
-from ..records.rows import trials_key
-from ..records.store import Record, read_lines, run_key
+from ..records.outcomes import Outcomes
+from ..records.record import Record
+from ..records.store import read_lines, run_key
 from .folder import Project, say
 from .loaded import take_in_lacking
 
@@ -38,17 +39,16 @@ def _state(project: Project, study: str) -> list[list[int]]:
 def _take_in(project: Project, study: str) -> None:
     try:
         records = _records(project, study)
-    except (ValueError, KeyError, TypeError) as error:
+    except (ValueError, KeyError, TypeError, StopIteration) as error:
         say(f"{project.results(study)} is damaged ({error}), so none of its records enter the store.")
         return
     take_in_lacking(project, study, records)
 
 
 def _records(project: Project, study: str) -> list[Record]:
-    records: list[Record] = []
-    for file in _files(project, study):
-        for line in read_lines(file):
-            records += [line] if file == project.export(study) else line.get(trials_key(study), [])
+    records: list[Record] = list(read_lines(project.export(study))) if project.export(study).is_file() else []
+    if project.searches(study).is_file():
+        records += Outcomes.read(project.searches(study), study).trial_records
     if any(record["key"] != run_key(record["settings"], record["basis"]) for record in records):
         raise ValueError("a key is not that of its record")
     return records

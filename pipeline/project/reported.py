@@ -2,21 +2,22 @@
 
 import csv
 import io
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
+from pathlib import Path
 
 from fl_modules.errors import InputError, unknown
 
-from ..records.store import Record
-from ..reporting.formats import without_conflict
+from ..records.record import Row
 from .folder import Project
 
 Text = dict[str, str]
 BASIS = ("data", "code", "used", "numerics")
 
 
-def as_text(row: Record) -> Text:
+def as_text(row: Row) -> Text:
     """As a CSV file gives it back."""
     return {name: str(value) for name, value in row.items() if value is not None}
 
@@ -81,3 +82,10 @@ class Snapshot:
                 Reported(settings, {k: v for k, v in filled.items() if k not in names}, made.get(row["key"], {}))
             )
         return runs
+
+
+def without_conflict(text: str, file: Path | str) -> str:
+    if marker := re.search(r"^<{7} ", text, re.MULTILINE):
+        line = text.count("\n", 0, marker.start()) + 1
+        raise InputError(f"{file}:{line}: a merge conflict is unresolved; take either side, and run `byzlab report`")
+    return text

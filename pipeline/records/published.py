@@ -6,12 +6,14 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, cast
 
 from fl_modules.errors import InputError
 from fl_modules.files import write_atomically
 
+from .record import Record, SearchOutcome
 from .rows import ROUND_SHARES
-from .store import FORMAT, DamagedRecordError, Record, as_lines, check_format, run_key
+from .store import FORMAT, DamagedRecordError, as_lines, check_format, run_key
 
 RECORDS_FILE = "records.jsonl.xz"
 _LABELS = ("name", "row", "guaranteed", *ROUND_SHARES)
@@ -24,7 +26,7 @@ _BLOCK_BYTES = 1 << 19  # of text, on average
 
 @dataclass(frozen=True)
 class Published:
-    searches: list[Record]
+    searches: list[SearchOutcome]
     """The outcome of each of the study's own searches."""
     records: list[Record]
     definition: str | None = None
@@ -32,13 +34,14 @@ class Published:
 
 
 def write_published(
-    reports: Path, searches: list[Record], records: Iterable[Record], definition: str | None = None
+    reports: Path, searches: list[SearchOutcome], records: Iterable[Record], definition: str | None = None
 ) -> None:
     """Of records with the same key, the first counts. An adopted one replaces the one that it was."""
     lines: dict[str, bytes] = {}
     replaced = set()
     for record in records:
-        kept = {name: record[name] for name in ("format", "key", *_PARTS, "used", *_LABELS) if name in record}
+        fields = dict(record)
+        kept = {name: fields[name] for name in ("format", "key", *_PARTS, "used", *_LABELS) if name in fields}
         lines.setdefault(record["key"], as_lines([kept]))
         replaced.add(record["provenance"].get("adopted_from"))
     lines = {key: line for key, line in lines.items() if key not in replaced}
@@ -84,7 +87,7 @@ def read_published(reports: Path) -> Published:
         raise DamagedRecordError(f"{file} is damaged ({error}); restore it from git") from error
 
 
-def _check_whole(header: Record, records: list[Record]) -> None:
+def _check_whole(header: dict[str, Any], records: list[Record]) -> None:
     if header["records"] != len(records):
         raise ValueError(f"it holds {len(records)} of {header['records']} records")
     for number, record in enumerate(records, 1):
@@ -95,9 +98,10 @@ def _check_whole(header: Record, records: list[Record]) -> None:
 
 
 def without_labels(record: Record) -> Record:
-    return {name: value for name, value in record.items() if name not in (*_LABELS, "axes", "definition")}
+    added = (*_LABELS, "axes", "definition")
+    return cast(Record, {name: value for name, value in record.items() if name not in added})
 
 
 def without_timings(record: Record) -> Record:
     provenance = {name: value for name, value in record["provenance"].items() if not name.endswith("seconds")}
-    return record | {"provenance": provenance}
+    return {**record, "provenance": provenance}

@@ -1,9 +1,12 @@
 """Finds the settings that tell a study's runs apart, and names the runs by them."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import re
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-Row = Mapping[str, Any]
+from .record import Row
+from .store import digest
+
 _FIRST = ("algorithm", "dataset", "attack", "byzantine", "defense")
 _BARE = ("algorithm", "dataset", "defense", "attack", "model", "partition")
 PAIRINGS = ("defense", "f", "client_momentum", "server_samples")
@@ -17,22 +20,12 @@ def without_pairings(row: Row) -> dict[str, Any]:
 
 
 def component_names(settings: Any) -> Iterator[str]:
-    """Those in a run's settings, or in one of their values, at any depth."""
-    if isinstance(settings, dict) and isinstance(settings.get("name"), str):
-        yield settings["name"]
+    """Of the algorithm and the components in a run's settings, or in one of their values, at any depth."""
+    if isinstance(settings, dict):
+        yield from (settings[name] for name in ("algorithm", "name") if isinstance(settings.get(name), str))
     if isinstance(settings, dict | list):
         for part in settings.values() if isinstance(settings, dict) else settings:
             yield from component_names(part)
-
-
-def standings_key(study: str) -> str:
-    """Where a suite's entrants are among the outcomes of searches. No study's name holds a slash."""
-    return f"{study}/suite"
-
-
-def trials_key(study: str) -> str:
-    """Where the records of its trial runs are among them."""
-    return f"{study}/trials"
 
 
 def axes(rows: Sequence[Row]) -> list[str]:
@@ -59,3 +52,10 @@ def describe(row: Row, settings: Sequence[str]) -> str:
 def names(rows: Sequence[Row]) -> list[str]:
     shown = list(dict.fromkeys(["dataset", "defense", "attack", "byzantine", *axes(rows), "seed"]))
     return [describe(row, shown) for row in rows]
+
+
+def slug_of(name: str) -> str:
+    """A folder's name. Where that drops more than separators, a digest keeps different names apart."""
+    plain = name.replace(", ", ",")
+    slug = re.sub(r"[^\w,=+.-]+", "_", plain)[:150].lstrip(".")
+    return slug if slug == plain else f"{slug}-{digest(name)[:6]}"

@@ -13,9 +13,10 @@ from typing import Any
 from fl_modules.errors import InputError
 from fl_modules.files import write_atomically
 
+from .record import Record, Used, Values
+
 FORMAT = 1
 UNKNOWN = "unknown"
-Record = dict[str, Any]
 
 
 class DamagedRecordError(Exception):
@@ -26,11 +27,11 @@ def digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:24]
 
 
-def run_key(settings: Record, basis: dict[str, str]) -> str:
+def run_key(settings: Values, basis: dict[str, str]) -> str:
     return digest([settings, basis])
 
 
-def stem_key(settings: Record, basis: dict[str, str]) -> str:
+def stem_key(settings: Values, basis: dict[str, str]) -> str:
     """The key of a run with the user's code, before it is known what that code uses."""
     return run_key(settings, {**basis, "used": UNKNOWN})
 
@@ -59,7 +60,7 @@ class Store:
             folder = self.folder / "used" / stem_key(record["settings"], record["basis"])
             write_atomically(folder / f"{record['key']}.json", json.dumps(record["used"]).encode())
 
-    def uses(self, stem: str) -> Iterator[Record]:
+    def uses(self, stem: str) -> Iterator[Used]:
         """What the user's code used, in each stored run with this stem."""
         for file in sorted((self.folder / "used" / stem).glob("*.json")):
             if self.file(file.stem).exists():
@@ -86,16 +87,24 @@ class Store:
         return record
 
 
-def as_lines(records: Iterable[Record]) -> bytes:
+def as_lines(records: Iterable[object]) -> bytes:
     return "".join(f"{json.dumps(record)}\n" for record in records).encode()
 
 
-def write_lines(file: Path, records: Iterable[Record]) -> None:
+def write_lines(file: Path, records: Iterable[object]) -> None:
     write_atomically(file, as_lines(records))
 
 
-def read_lines(file: Path) -> Iterator[Record]:
+def read_lines(file: Path) -> Iterator[Any]:
     if not file.exists():
         raise InputError(f"{file} does not exist; run the study's earlier stages first")
     with file.open(encoding="utf-8") as lines:
         yield from map(json.loads, lines)
+
+
+def folder_digest(folder: Path) -> str:
+    total = hashlib.sha256()
+    for file in sorted(folder.rglob("*")):
+        if file.is_file() and file.suffix != ".pyc":
+            total.update(file.relative_to(folder).as_posix().encode() + file.read_bytes())
+    return total.hexdigest()[:24]

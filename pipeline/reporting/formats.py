@@ -9,8 +9,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from fl_modules.errors import InputError
 from fl_modules.files import write_atomically
+
+from ..project.reported import without_conflict
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -36,6 +37,7 @@ def fresh(folder: Path) -> Iterator[Path]:
         yield draft
         old = set(listing.read_text("utf-8").splitlines()) if listing.exists() else set()
         new = _files(draft)
+        folder.mkdir(exist_ok=True)
         _write_listing(listing, old | new)  # so that an interruption leaves no file of ours unlisted
         for name in (old - new) & _files(folder):
             (folder / name).unlink()
@@ -52,7 +54,10 @@ def _files(folder: Path) -> set[str]:
 
 
 def _write_listing(listing: Path, names: set[str]) -> None:
-    write_atomically(listing, "".join(f"{name}\n" for name in sorted(names)).encode())
+    if names:
+        write_atomically(listing, "".join(f"{name}\n" for name in sorted(names)).encode())
+    else:
+        listing.unlink(missing_ok=True)
 
 
 def write_csv(file: Path, rows: Iterable[Mapping[Any, Any]]) -> None:
@@ -66,13 +71,6 @@ def write_csv(file: Path, rows: Iterable[Mapping[Any, Any]]) -> None:
     writer = csv.writer(text := io.StringIO(), lineterminator="\n")
     writer.writerows([columns, *([cell(row.get(name)) for name in columns] for row in rows)])
     write_atomically(file, text.getvalue().encode())
-
-
-def without_conflict(text: str, file: Path | str) -> str:
-    if marker := re.search(r"^<{7} ", text, re.MULTILINE):
-        line = text.count("\n", 0, marker.start()) + 1
-        raise InputError(f"{file}:{line}: a merge conflict is unresolved; take either side, and run `byzlab report`")
-    return text
 
 
 def read_csv(file: Path, kind: type | None = None) -> "DataFrame":

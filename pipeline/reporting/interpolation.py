@@ -6,6 +6,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from fl_modules.metrics import METRICS
+
 from ..records.rows import describe, show
 from .formats import write_csv, write_text_tables
 from .plotting import MOST_PANELS, band, figure, heading, lines, pages
@@ -26,7 +28,7 @@ def _by_lambda(runs: pd.DataFrame, metric: str) -> pd.DataFrame:
 
 
 def _best(scores: pd.Series, metric: str) -> float:
-    return float(scores.index[int(scores.argmin() if metric == "error" else scores.argmax())])
+    return float(scores.index[int(METRICS[metric].merit(scores).argmax())])
 
 
 def summarise(runs: pd.DataFrame, metric: str) -> Cell:
@@ -38,7 +40,7 @@ def summarise(runs: pd.DataFrame, metric: str) -> Cell:
     inside = means.drop([0, 1], errors="ignore")
     if len(inside) and len(means) - len(inside) == 2:
         interior = runs[runs["lambda"] == _best(inside, metric)]
-        level, order = 1 - 0.05 / len(inside), -1 if metric == "error" else 1
+        level, order = 1 - 0.05 / len(inside), METRICS[metric].merit(1)
         pairs = [(interior, runs[runs["lambda"] == end])[::order] for end in (0, 1)]
         gains = [paired_difference(first, second, metric, level) for first, second in pairs]
         row |= min(gains, key=lambda gain: gain["difference"])

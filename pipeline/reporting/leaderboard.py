@@ -7,9 +7,11 @@ from statistics import median
 
 import pandas as pd
 
+from fl_modules.metrics import METRICS
+
 from ..project.folder import say
+from ..records.record import Labelled, Record, Standing
 from ..records.rows import PAIRINGS, axes, describe, show, without_pairings
-from ..records.store import Record
 from .formats import markdown_text, write_csv, write_text_tables
 from .plotting import MOST_FIGURES, slug
 from .rankings import draw_heat_map, draw_ranking
@@ -22,11 +24,11 @@ _HURT = 0.02  # of the score with no attack
 _ORDER = ("complete", "dropped", "not applicable")
 
 
-def write_leaderboard(results: Results, entrants: list[Record], tables: Path, figures: Path) -> list[Cell]:
+def write_leaderboard(results: Results, entrants: list[Standing], tables: Path, figures: Path) -> list[Cell]:
     entrants = [own for own in entrants if own["row"]["algorithm"] == results.runs["algorithm"].iloc[0]]
     shared = [without_pairings(own["row"]) for own in entrants]
     varying = list(dict.fromkeys([name for name in ("dataset", "partition") if name in shared[0]] + axes(shared)))
-    conditions: dict[str, list[Record]] = {}
+    conditions: dict[str, list[Standing]] = {}
     for own in entrants:
         conditions.setdefault(describe(own["row"], varying), []).append(own)
 
@@ -35,7 +37,9 @@ def write_leaderboard(results: Results, entrants: list[Record], tables: Path, fi
         condition = {name: rivals[0]["row"].get(name) for name in varying}
         named = dict(zip(_names(rivals), rivals, strict=True))
         scores = {name: _scores(results, own) for name, own in named.items()}
-        rows = _ranked([_row(results, own, name, scores[name]) for name, own in named.items()], results.metric)
+        yardsticks = [name for name, own in named.items() if own["knows_attackers"]]
+        rows = [_row(results, own, name, scores[name]) for name, own in named.items()]
+        rows = _ranked(rows, yardsticks, results.metric)
         size = {name: rivals[0]["row"][name] for name in _SIZE if name in rivals[0]["row"]}
         board += [{**condition, **row, **size} for row in rows]
         if position < MOST_FIGURES:
@@ -47,7 +51,7 @@ def write_leaderboard(results: Results, entrants: list[Record], tables: Path, fi
     return board
 
 
-def _names(rivals: list[Record]) -> list[str]:
+def _names(rivals: list[Standing]) -> list[str]:
     """The defense, and the pairings in which it differs from the others."""
     rows = [own["row"] for own in rivals]
     varying = [name for name in PAIRINGS[1:] if len({row.get(name) for row in rows}) > 1]
@@ -57,7 +61,7 @@ def _names(rivals: list[Record]) -> list[str]:
     ]
 
 
-def _scores(results: Results, entrant: Record) -> dict[str, Cell]:
+def _scores(results: Results, entrant: Standing) -> dict[str, Cell]:
     """By attack."""
     scores = {}
     for attack, keys in entrant["keys"].items():
@@ -70,10 +74,10 @@ def _scores(results: Results, entrant: Record) -> dict[str, Cell]:
 
 
 def _badness(score: float, metric: str) -> float:
-    return score if metric == "error" else -score
+    return -METRICS[metric].merit(score)
 
 
-def _row(results: Results, entrant: Record, name: str, scores: dict[str, Cell]) -> Cell:
+def _row(results: Results, entrant: Standing, name: str, scores: dict[str, Cell]) -> Cell:
     metric = results.metric
     attack = max(scores, key=lambda attack: _badness(scores[attack]["mean"], metric), default=None)
     clean, worst = scores.get("none", {}), scores.get(attack or "", {})
@@ -100,7 +104,7 @@ def _row(results: Results, entrant: Record, name: str, scores: dict[str, Cell]) 
     }
 
 
-def _times(clean: list[Record]) -> Cell:
+def _times(clean: list[Labelled]) -> Cell:
     """With no attack, so that the attacker's work does not count."""
     timed = [own for own in clean if "seconds" in own["provenance"]]  # another study may have published it untimed
     rounds = [own["provenance"]["seconds"] / _rounds_played(own) for own in timed]
@@ -114,34 +118,27 @@ def _rounds_played(record: Record) -> int:
     return max(map(len, record["series"].values()), default=1)
 
 
-def _warning(entrant: Record, scores: dict[str, Cell], metric: str) -> str | None:
+def _warning(entrant: Standing, scores: dict[str, Cell], metric: str) -> str | None:
     """Signs that the evaluation is too kind."""
     clean = scores["none"]["mean"]
     harm = {attack: _badness(own["mean"] - clean, metric) for attack, own in scores.items()}
     if max(harm.values()) <= _HURT * clean:
-        return "No attack in the suite hurts plain averaging." if entrant["row"]["defense"] == "none" else None
-    for family in ("lie", "fe"):
-        tried = {spec["label"]: spec["epsilon"] for spec in entrant["attacks"] if _is_plain(spec, family)}
+        return "No attack in the suite hurts plain averaging." if entrant["rules"] == ["none"] else None
+    for family, tried in sorted(entrant["strengths"].items(), reverse=True):
         worst, span = max(tried, key=harm.__getitem__), [*tried.values(), *entrant["searched"].get(family, [])]
         if harm[worst] > _HURT * clean and tried[worst] in (min(span), max(span)):
             return f"The worst ε of {family}, {tried[worst]:g}, is at the end of its range."
     return None
 
 
-def _is_plain(spec: object, family: str) -> bool:
-    """Whether it is one of the suite's own strengths of that attack, given or searched."""
-    own = spec if isinstance(spec, dict) and "epsilon" in spec else {}
-    return own.get("label") in (f"{family} {own.get('epsilon')}", f"{family} searched")
-
-
-def _ranked(rows: list[Cell], metric: str) -> list[Cell]:
+def _ranked(rows: list[Cell], yardsticks: list[str], metric: str) -> list[Cell]:
     """`ideal` comes first and has no rank. Nor has a dropped defense, whose worst case may be worse still."""
     worst = f"worst_{metric}"
-    ideal = next((row[worst] for row in rows if row["needs"] == "who attacks"), nan)
+    ideal = next((row[worst] for row in rows if row["defense"] in yardsticks), nan)
 
     def place(row: Cell) -> tuple[bool, int, float]:
         badness = _badness(row[worst], metric) if isfinite(row[worst]) else inf
-        return row["needs"] != "who attacks", _ORDER.index(row["status"]), badness
+        return row["defense"] not in yardsticks, _ORDER.index(row["status"]), badness
 
     ranks = count(1)
     return [

@@ -3,10 +3,10 @@
 from collections.abc import Iterable
 from pathlib import Path
 
+from fl_modules.algorithms import parse_settings
 from fl_modules.data import DATASETS
 from fl_modules.errors import InputError
 from fl_modules.plugins import is_reference
-from fl_modules.settings import parse_settings
 
 from ..planning.code_digests import Code, library_symbols
 from ..planning.data_digests import Datasets
@@ -15,8 +15,9 @@ from ..planning.usage import Present
 from ..project.folder import Project
 from ..project.reported import Snapshot
 from ..records.published import read_published
+from ..records.record import Record
 from ..records.rows import component_names
-from ..records.store import DamagedRecordError, Record
+from ..records.store import DamagedRecordError
 
 OTHER_CODE = "today's code has neither made nor confirmed its runs"
 

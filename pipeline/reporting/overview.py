@@ -5,11 +5,11 @@ from collections.abc import Iterable
 from pathlib import Path
 
 import fl_modules
+from fl_modules.errors import InputError
 from fl_modules.files import write_atomically
 
 from ..project.folder import Project, say
-from ..records.store import digest
-from ..tracking.views import folder_digest
+from ..records.store import digest, folder_digest
 
 
 def write_overview(project: Project) -> None:
@@ -27,15 +27,34 @@ def write_overview(project: Project) -> None:
         studies = sorted(file.parent.name for file in reports.glob("*/runs.csv"))
         reasons = {study: reason for study in studies if (reason := outdated.reason(study))}
         if reasons:
-            say(f"reports/index.html marks these as out of date: {', '.join(reasons)}")
+            say(f"The report marks these as out of date: {', '.join(reasons)}")
         write_ledgers(reports)
-        write_page(reports, reasons)
+        shared = _shared_with_the_page(project, studies)
+        write_page(reports / "index.html", shared, reasons)
+        if shared != studies:
+            write_page(reports / "local.html", studies, reasons)
+        else:
+            (reports / "local.html").unlink(missing_ok=True)
         files = list(map(str, outdated.looked_at))
         write_atomically(receipt, json.dumps({"files": files, "state": _state(project, files)}).encode())
 
 
+def _shared_with_the_page(project: Project, studies: list[str]) -> list[str]:
+    """A page that git tracks leaves out the studies that it ignores, or it would differ in every clone."""
+    paths = ["reports/index.html", *(f"reports/{study}/runs.csv" for study in studies)]
+    try:
+        ignored = project.git("check-ignore", *paths).splitlines()
+    except InputError:  # none is ignored, or there is no repository
+        return studies
+    return (
+        studies
+        if paths[0] in ignored
+        else [own for own, path in zip(studies, paths[1:], strict=True) if path not in ignored]
+    )
+
+
 def _state(project: Project, files: Iterable[str]) -> str:
-    packages = (Path(__file__).parent, Path(fl_modules.__file__).parent)
+    packages = (Path(__file__).parents[1], Path(fl_modules.__file__).parent)
     code = [file for package in packages for file in sorted(package.rglob("*.*")) if "__pycache__" not in file.parts]
     paths = [*code, *map(Path, files)]
     changed_at = [path.stat().st_mtime_ns if path.exists() else None for path in paths]

@@ -1,7 +1,7 @@
 """`reports/index.html`: every study's reports on one page, which needs no other file."""
 
 from base64 import b64encode
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,7 +11,7 @@ from markdown_it import MarkdownIt
 from fl_modules.files import write_atomically
 
 from ..records.published import RECORDS_FILE
-from ..records.store import Record
+from ..records.record import Row
 from .claims.verdicts import VERDICTS
 from .formats import read_csv
 
@@ -35,7 +35,7 @@ _MARKDOWN = MarkdownIt("zero").enable(["table", "escape", "list"])
 
 
 @dataclass(frozen=True)
-class Study:
+class Overview:
     folder: Path
     runs: int
     not_run: int
@@ -47,7 +47,7 @@ class Study:
         return f"{self.folder.name}/{RECORDS_FILE}" if (self.folder / RECORDS_FILE).exists() else None
 
     @classmethod
-    def read(cls, folder: Path) -> "Study":
+    def read(cls, folder: Path) -> "Overview":
         runs, made = (read_csv(folder / f"{name}.csv", str) for name in ("runs", "provenance"))
         missing = len(read_csv(folder / "not_run.csv")) if (folder / "not_run.csv").exists() else 0
         values = {name: [v for v in runs[name].dropna().unique() if v != "0.0"] for name in _SIZE if name in runs}
@@ -61,11 +61,10 @@ class Study:
         return cls(folder, len(runs), missing, size, {str(k): ", ".join(own.unique()) for k, own in made.items()})
 
 
-def write_page(reports: Path, outdated: Mapping[str, str]) -> None:
-    """`outdated` gives, for each study whose report is out of date, the reason."""
-    studies = [
-        Study.read(file.parent) for file in sorted(reports.glob("*/runs.csv"), key=lambda file: file.parent.name)
-    ]
+def write_page(file: Path, names: Sequence[str], outdated: Mapping[str, str]) -> None:
+    """Of the studies with these names. `outdated` gives, for each whose report is out of date, the reason."""
+    reports = file.parent
+    studies = [Overview.read(reports / name) for name in names]
     shown: set[Path] = set()
     sections = {
         title: [(study, parts) for study in studies if (parts := list(_parts(study.folder, title, shown)))]
@@ -76,17 +75,17 @@ def write_page(reports: Path, outdated: Mapping[str, str]) -> None:
     )
     page = template.render(
         ledgers=[
-            _ledger(title, file) for name, title in _PAPERS.items() if (file := reports / name / "claims.csv").exists()
+            _ledger(title, own) for name, title in _PAPERS.items() if (own := reports / name / "claims.csv").exists()
         ],
         verdicts=VERDICTS,
         sections={title: sections[title] for title in _SECTIONS if sections[title]},
         studies=studies,
-        outdated=outdated,
+        outdated={name: outdated[name] for name in names if name in outdated},
     )
-    write_atomically(reports / "index.html", page.encode())
+    write_atomically(file, page.encode())
 
 
-def _parts(folder: Path, section: str, shown: set[Path]) -> Iterator[Record]:
+def _parts(folder: Path, section: str, shown: set[Path]) -> Iterator[Row]:
     if (folder / "leaderboard.csv").exists() and section != "Leaderboard":
         return
     files = [file for pattern in _SECTIONS[section] for file in sorted(folder.glob(pattern)) if file not in shown]
@@ -101,7 +100,7 @@ def _parts(folder: Path, section: str, shown: set[Path]) -> Iterator[Record]:
             yield {**part, "image": None if file in beyond else b64encode(file.read_bytes()).decode()}
 
 
-def _ledger(title: str, file: Path) -> Record:
+def _ledger(title: str, file: Path) -> Row:
     rows = read_csv(file, str).fillna("")
     claims = [
         {"name": name, "kind": kind, "counts": own["verdict"].value_counts().to_dict(), "rows": own.to_dict("records")}

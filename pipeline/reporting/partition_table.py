@@ -4,18 +4,15 @@ import io
 
 import numpy as np
 import torch
-from torch import nn
 
 from fl_modules.algorithms.workbench import division
 from fl_modules.data import Dataset
 from fl_modules.engine.batch_norm import check_batch_size, needs_two_examples
-from fl_modules.errors import InputError
 from fl_modules.files import write_atomically
-from fl_modules.models import make_model
-from fl_modules.plugins import describe_error
-from fl_modules.settings import Federated, Learning
+from fl_modules.settings import FederatedSettings, LearningSettings
 
 from ..planning.planner import Planned
+from ..planning.preflight import checked_model
 from ..project.folder import Project
 from ..project.loaded import Loaded
 from ..project.reported import Snapshot, Text, as_text, identity
@@ -30,9 +27,9 @@ def divide(project: Project, study: str, runs: list[Planned]) -> tuple[dict[str,
 
     An absent dataset has no indices, and keeps the class counts that were reported for it.
     """
-    by_dataset: dict[str, list[tuple[Learning, Planned]]] = {}
+    by_dataset: dict[str, list[tuple[LearningSettings, Planned]]] = {}
     for run in runs:
-        if isinstance(run.settings, Learning):
+        if isinstance(run.settings, LearningSettings):
             by_dataset.setdefault(run.row["dataset"], []).append((run.settings, run))
     arrays: dict[str, np.ndarray] = {}
     summary: list[dict[str, object]] = []
@@ -85,17 +82,7 @@ def _by_division(rows: list[Text]) -> dict[object, list[Text]]:
     return found
 
 
-def _check_model(settings: Learning, data: Dataset) -> None:
+def _check_model(settings: LearningSettings, data: Dataset) -> None:
     module = checked_model(settings, data)
-    if isinstance(settings, Federated) and settings.batch_size == 1:
+    if isinstance(settings, FederatedSettings) and settings.batch_size == 1:
         check_batch_size(settings.batch_size, needs_two_examples(module, torch.zeros(2, *data.inputs.shape[1:])))
-
-
-def checked_model(settings: Learning, data: Dataset) -> nn.Module:
-    try:
-        return make_model(settings.model, data.inputs.shape[1:], len(data.classes))
-    except InputError as error:
-        raise InputError(f"model: {error}") from None
-    except Exception as error:
-        shape = list(data.inputs.shape[1:])
-        raise InputError(f"model: it failed on inputs of shape {shape}:\n{describe_error(error)}") from None

@@ -6,26 +6,30 @@ import numpy as np
 import pandas as pd
 from matplotlib.colors import PowerNorm
 
+from fl_modules.metrics import METRICS
+
 from ..records.rows import describe
 from .plotting import MOST_PANELS, figure, styles
 from .results import Cell, groups
 
 _MOST_ROWS = 40
 _SCALE = ("model", "samples", "local_epochs", "rounds")
-_TITLES = {"accuracy": "Accuracy (%)", "error": "Mean squared error"}
 
 
 def draw_heat_map(scores: dict[str, dict[str, float]], metric: str, title: str, stem: Path) -> None:
     """`scores` is by defense and then attack. Each worst case is boxed, and an attack not met is blank."""
-    met = [(name, own) for name, own in scores.items() if own][:_MOST_ROWS]
+    met = [(name, own) for name, own in scores.items() if own]
+    if len(met) > _MOST_ROWS:
+        met, title = met[:_MOST_ROWS], f"{title}: the first {_MOST_ROWS} of {len(met)} defenses"
     table = pd.DataFrame([own for _, own in met], [name for name, _ in met]).replace(np.inf, np.nan)
     size = (3.2 + 0.06 * max(map(len, table.index)) + 0.25 * table.shape[1], 2.6 + 0.27 * len(table))
     with figure(stem, title, 1, size=size) as (panel,):
         # Most of the colours go to the best scores, where the defenses differ by little.
-        colours, norm = ("cividis", PowerNorm(4, vmin=0)) if metric == "accuracy" else ("cividis_r", PowerNorm(0.25))
+        rises = METRICS[metric].higher_is_better
+        colours, norm = ("cividis", PowerNorm(4, vmin=0)) if rises else ("cividis_r", PowerNorm(0.25))
         image = panel.imshow(table, colours, norm, aspect="auto")
         for row, (_, own) in enumerate(table.iterrows()):
-            worst = own.argmax() if metric == "error" else own.argmin()
+            worst = METRICS[metric].merit(own).argmin()
             panel.plot(worst, row, "s", markersize=16, markerfacecolor="none", markeredgecolor="#D55E00", mew=1.6)
             for column in np.flatnonzero(own.notna()).tolist():
                 value = own.iloc[column]
@@ -36,7 +40,7 @@ def draw_heat_map(scores: dict[str, dict[str, float]], metric: str, title: str, 
         panel.set_yticks(range(len(table)), table.index, size=8)
         panel.set(xlabel="Attack", ylabel="Defense")
         panel.grid(False)
-        panel.figure.colorbar(image, label=_TITLES[metric], pad=0.01)
+        panel.figure.colorbar(image, label=METRICS[metric].title, pad=0.01)
 
 
 def draw_ranking(board: list[Cell], varying: list[str], metric: str, stem: Path) -> None:
@@ -59,5 +63,8 @@ def draw_ranking(board: list[Cell], varying: list[str], metric: str, stem: Path)
                     f"{value:.1f}", (0, bar.get_y() + 0.33), (4, -3), textcoords="offset points", bbox=box, size=8
                 )
             panel.set(
-                title=describe(cell, varying), xlabel=_TITLES[metric], ylabel="Defense", ylim=(len(names) - 0.5, -0.5)
+                title=describe(cell, varying),
+                xlabel=METRICS[metric].title,
+                ylabel="Defense",
+                ylim=(len(names) - 0.5, -0.5),
             )

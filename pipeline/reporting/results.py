@@ -9,8 +9,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fl_modules.metrics import metric_among
+
+from ..records.record import Labelled, Row
 from ..records.rows import ROUND_SHARES, axes
-from ..records.store import Record, read_lines
+from ..records.store import read_lines
 
 Cell = dict[str, Any]
 
@@ -45,19 +48,19 @@ def shared(runs: pd.DataFrame, settings: Sequence[str]) -> Cell:
 class Results:
     """`runs` is indexed by position in `records`."""
 
-    records: list[Record]
+    records: list[Labelled]
     runs: pd.DataFrame
     axes: list[str]
 
     @classmethod
     def read(cls, export: Path) -> "Results":
-        records: list[Record] = []
+        records: list[Labelled] = []
         for record in read_lines(export):
             records.append(_compact(record, ids=not records or record["row"]["seed"] == records[0]["row"]["seed"]))
         return cls.of(records)
 
     @classmethod
-    def of(cls, records: list[Record]) -> "Results":
+    def of(cls, records: list[Labelled]) -> "Results":
         # Part of a study is shown by the axes of the whole.
         varying = records[0].get("axes") or axes([record["row"] for record in records])
         return cls(records, pd.DataFrame(map(_row, records)), varying)
@@ -68,9 +71,9 @@ class Results:
 
     @property
     def metric(self) -> str:
-        return "accuracy" if "accuracy" in self.runs else "error"
+        return metric_among(self.runs).name
 
-    def rows(self) -> list[Record]:
+    def rows(self) -> list[Row]:
         """Settings first, then results, whichever run brings a column."""
         settings = dict.fromkeys(name for record in self.records for name in record["row"])
         outcomes = dict.fromkeys(name for record in self.records for name in record["summary"])
@@ -92,17 +95,19 @@ class Results:
         return frame.set_axis(frame.index + 1).dropna(how="all")
 
 
-def _row(record: Record) -> Record:
+def _row(record: Labelled) -> Row:
     return {
         **record["row"],
         **record["summary"],
         "guaranteed": record["guaranteed"],
-        **{name: record[name] for name in ROUND_SHARES if name in record},
+        **{name: value for name, value in record.items() if name in ROUND_SHARES},
         "key": record["key"],
     }
 
 
-def _compact(record: Record, ids: bool) -> Record:
+def _compact(record: Labelled, ids: bool) -> Labelled:
     """Lists of Python floats would take most of a large study's memory, as would the `ids` of those left out."""
-    series = {name: np.array(v, dtype=float) for name, v in record["series"].items() if "left_out" not in name}
+    series: dict[str, Any] = {
+        name: np.array(v, dtype=float) for name, v in record["series"].items() if "left_out" not in name
+    }
     return {**record, "series": record["series"] | series if ids else series}

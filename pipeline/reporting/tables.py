@@ -1,11 +1,11 @@
 """Tables of means over seeds. The CSV has a row of numbers for each cell; Markdown and LaTeX are for reading."""
 
-import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import pandas as pd
 
+from ..records.record import Values
 from ..records.rows import describe, show
 from .formats import write_csv, write_text_tables
 from .results import Cell, Results, followers, groups, shared, without
@@ -114,11 +114,19 @@ def memory_gains(results: Results) -> list[Cell]:
     gains, following = [], followers(results.runs, shown_axes(results))
     for cell, group in groups(results.runs, without(results.axes, "defense")):
         by_defense = {own["defense"]: runs for own, runs in groups(group, ["defense"])}
+        specs = {name: results.records[runs.index[0]]["settings"]["defense"] for name, runs in by_defense.items()}
         for name, runs in by_defense.items():
-            base = re.sub(r"\((decay|remembers)=[^()]*\)", "", name.replace("ag_", "", 1))
-            if name.startswith("ag_") and base in by_defense:
+            plain = _without_memory(specs[name])
+            if base := next((other for other in specs if specs[other] == plain != specs[name]), None):
                 difference = paired_difference(runs, by_defense[base], results.metric)
                 own, other = shared(runs, following), shared(by_defense[base], following)
                 both = {k: v if v == other[k] else f"{show(v)} against {show(other[k])}" for k, v in own.items()}
                 gains.append({**cell, "defense": name, **both, "base": base, **difference})
     return gains
+
+
+def _without_memory(spec: Values) -> Values:
+    """The same defense, with each AG replaced by the rule that it wraps."""
+    if spec["name"] == "chain":
+        return {**spec, "chain": list(map(_without_memory, spec["chain"]))}
+    return spec["defense"] if spec["name"] == "ag" else spec

@@ -1,15 +1,28 @@
 """Each search's trials, as a table and as the objective against the value tried."""
 
+import json
 from collections.abc import Iterator
 from math import nan
 from pathlib import Path
 
-from ..records.store import Record
-from .formats import write_csv, write_text_tables
-from .plotting import MOST_FIGURES, figure, slug
+from fl_modules.files import write_atomically
+
+from ..records.record import Row, SearchOutcome
+from .formats import fresh, write_csv, write_text_tables
 
 
-def write_tuning(outcomes: list[Record], folder: Path, drawn: bool) -> None:
+def write_tuning(outcomes: list[SearchOutcome], reports: Path, drawn: bool) -> None:
+    """DVC wants `tuned.json` and the folder of every study, so without a search they are there, and empty."""
+    chosen = {o["name"]: {**o["chosen"], f"validation_{o['metric']}": o["score"]} for o in outcomes}
+    write_atomically(reports / "tuned.json", json.dumps(chosen, indent=1).encode() + b"\n")
+    with fresh(reports / "tuning") as folder:
+        if outcomes:
+            _write_trials(outcomes, folder, drawn)
+
+
+def _write_trials(outcomes: list[SearchOutcome], folder: Path, drawn: bool) -> None:
+    from .plotting import MOST_FIGURES, slug
+
     write_csv(folder / "trials.csv", [row for outcome in outcomes for row in _rows(outcome)])
     rows = [
         [
@@ -24,7 +37,7 @@ def write_tuning(outcomes: list[Record], folder: Path, drawn: bool) -> None:
         _draw(outcome, folder / slug(f"search {number}", outcome["cell"]))
 
 
-def _rows(outcome: Record) -> Iterator[Record]:
+def _rows(outcome: SearchOutcome) -> Iterator[Row]:
     for number, trial in enumerate(outcome["trials"]):
         for inner_number, inner in enumerate(trial["inner"] or [trial]):
             values = trial["values"] | inner["values"]
@@ -40,7 +53,9 @@ def _rows(outcome: Record) -> Iterator[Record]:
             }
 
 
-def _draw(outcome: Record, stem: Path) -> None:
+def _draw(outcome: SearchOutcome, stem: Path) -> None:
+    from .plotting import figure
+
     chosen, trials = outcome["chosen"], outcome["trials"]
     inner = next(trial["inner"] for trial in trials if trial["values"] == chosen)
     unit = " (%)" if outcome["metric"] == "accuracy" else ""
@@ -48,7 +63,7 @@ def _draw(outcome: Record, stem: Path) -> None:
         for panel, name in zip(panels, chosen, strict=True):
             within = bool(inner) and name in inner[0]["values"]
             scored = [trial for trial in (inner if within else trials) if trial["score"] is not None]
-            values, scores = [trial["values"][name] for trial in scored], [trial["score"] for trial in scored]
+            values, scores = [trial["values"][name] for trial in scored], [trial["score"] or 0 for trial in scored]
             panel.plot(values, scores, "o", color="#0072B2", markersize=4, label="trial")
             panel.axvline(chosen[name], color="#D55E00", linestyle="--", label="chosen")
             title = "against the chosen values" if within else "each against its own worst attack" if inner else ""

@@ -5,7 +5,7 @@ Runs that were planned before a fetch must be planned again, as the data may not
 
 from collections.abc import Iterable, Sequence
 
-from fl_modules.settings import Learning
+from fl_modules.settings import LearningSettings
 
 from ..execution.scheduler import stored
 from ..planning.planner import Planned, chosen
@@ -18,7 +18,7 @@ def fetch_datasets(study: Study, runs: Iterable[Planned]) -> bool:
     absent = [run.settings for run in runs if not run.has_data]
     with study.project.document.blame("studies", study.name):
         for settings in absent:
-            assert isinstance(settings, Learning)
+            assert isinstance(settings, LearningSettings)
             study.planner.datasets.fetch(settings.dataset)
     return bool(absent)
 

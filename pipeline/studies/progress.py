@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from ..execution.scheduler import stored
 from ..planning.planner import Planned
-from .study import Outcomes, Study
+from ..records.outcomes import Outcomes
+from .study import Study
 
 
 @dataclass(frozen=True)
@@ -41,10 +42,10 @@ def replay(study: Study) -> Progress:
             raise _NotStoredError
 
     runs = study.check()
-    outcomes: Outcomes | None = {}
+    outcomes: Outcomes | None = Outcomes()
     if study.is_adaptive:
         try:
-            outcomes = study.resolve(look_up, {})
+            outcomes = study.resolve(look_up, Outcomes())
             runs = study.runs(outcomes)
         except _NotStoredError:
             runs, outcomes = [], None

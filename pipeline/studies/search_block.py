@@ -2,17 +2,19 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Any, Self, get_args
+from typing import Any, Literal, Self, get_args
 
 from pydantic import Field, NonNegativeInt, field_validator, model_validator
 
-from fl_modules.errors import InputError, unknown
+from fl_modules.algorithms.registry import settings_class
+from fl_modules.errors import InputError, SettingError, unknown
 from fl_modules.registry import Choice
-from fl_modules.settings import ALGORITHMS, Settings
+from fl_modules.settings import Settings
 
 from ..planning.grid import Point
-from ..project.folder import Project
 from ..project.params import Section
+
+Sampler = Literal["tpe", "random", "qmc", "gp"]
 
 
 class Range(Section):
@@ -32,6 +34,9 @@ class Search(Section):
     worst: dict[str, Range] = Field({}, description="Ranges to search for the attacker, within each trial of `best`.")
     trials: int = Field(30, ge=3, le=10_000, description="Trials of each of the two.")
     batch: int = Field(6, ge=3, description="Trials that are asked for and trained together.")
+    sampler: Sampler = Field(
+        "tpe", description="Optuna's sampler: `tpe`, `random`, `qmc` (Sobol points) or `gp` (a Gaussian process)."
+    )
     seeds: list[NonNegativeInt] = Field([1000, 1001, 1002], min_length=1, description="Averaged in each trial.")
     validation: float = Field(0.1, gt=0, lt=1, description="The share of the training data that scores a trial.")
 
@@ -48,9 +53,9 @@ class Search(Section):
     @model_validator(mode="after")
     def _searches_something(self) -> Self:
         if not self.ranges or len(self.ranges) < len(self.best) + len(self.worst):
-            raise InputError("best: give ranges under `best`, `worst` or both, and each setting only once")
-        for name in self.ranges.keys() & {"seed", "validation"}:
-            raise InputError(f"best: {name} is not a setting to search")
+            raise SettingError("best", "give ranges under `best`, `worst` or both, and each setting only once")
+        if fixed := sorted(self.ranges.keys() & {"seed", "validation"}):
+            raise SettingError("best", f"{fixed[0]} is not a setting to search")
         return self
 
     @property
@@ -66,13 +71,6 @@ def _full_name(name: str) -> str:
     return "attack.epsilon" if name == "epsilon" else name
 
 
-def search_of(project: Project, study: str) -> Search | None:
-    if "tune" not in project.study(study):
-        return None
-    with project.document.blame("studies", study, "tune"):
-        return Search.parse(project.study(study)["tune"])
-
-
 def with_values(point: Point, values: Mapping[str, Any]) -> Point:
     """A dotted name is an option of a component, as in `attack.epsilon`."""
 
@@ -84,7 +82,7 @@ def with_values(point: Point, values: Mapping[str, Any]) -> Point:
     for name, value in values.items():
         first, *rest = name.split(".")
         if rest and first not in written:
-            fields = ALGORITHMS[str(written.get("algorithm", "federated")).lower()].model_fields
+            fields = settings_class(written).model_fields
             written = {**written, first: fields[first].default}
         written = assign(written, [first, *rest], value)
     return replace(point, written=written)
@@ -97,10 +95,10 @@ def read_setting(settings: Settings, name: str) -> Any:
         if getattr(value, "name", None) == "ag" and step not in options:
             options = options["defense"].options
         if step not in options:
-            raise InputError(f"{name}: {unknown('setting', step, options)}")
+            raise SettingError(name, unknown("setting", step, options))
         value = options[step]
     if isinstance(value, Choice):
-        raise InputError(f"{name}: only numbers can be searched")
+        raise SettingError(name, "only numbers can be searched")
     return value
 
 
@@ -117,7 +115,7 @@ def fill_references(written: Any, look_up: Callable[[str, str], Any], path: str 
     if not isinstance(written, Mapping):
         return written
     if "tuned" in written:
-        for key in written.keys() - {"tuned", "setting"}:
-            raise InputError(f"{path}: {unknown('key', key, ['tuned', 'setting'])}")
+        if unexpected := sorted(written.keys() - {"tuned", "setting"}, key=str):
+            raise SettingError(path, unknown("key", unexpected[0], ["tuned", "setting"]))
         return look_up(str(written["tuned"]), _full_name(written.get("setting", path)))
     return {key: fill_references(value, look_up, f"{path}.{key}".lstrip(".")) for key, value in written.items()}

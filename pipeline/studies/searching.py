@@ -1,49 +1,88 @@
 """Searches with Optuna. A search is a generator that asks for runs, so that many can share stacks."""
 
+import warnings
 from collections.abc import Callable, Generator, Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from math import inf
 from statistics import fmean
 from typing import TypeVar
 
 import optuna
 from optuna.distributions import BaseDistribution, FloatDistribution, IntDistribution
+from optuna.exceptions import ExperimentalWarning
+from optuna.samplers import BaseSampler
+
+from fl_modules.metrics import Metric, run_merit
 
 from ..planning.grid import Point
 from ..planning.planner import Planned, Planner
-from ..records.store import Record
+from ..records.record import SearchOutcome, Trial
+from ..records.rows import axes, describe
 from .search_block import Range, Search, is_whole, read_setting, with_values
+from .study import Train
 
 T = TypeVar("T")
-Train = Callable[[str, Sequence[Planned]], None]
 Asking = Generator[list[Planned], None, T]
 """Yields runs, and finds them in the store when it is resumed."""
 
 
 @dataclass
-class Trial:
+class _Tried:
     values: dict[str, float]
-    score: float = 0
+    merit: float = 0
     """On validation data; higher is better for the honest clients."""
     runs: list[str] = field(default_factory=list)
     diverged: int = 0
-    inner: list["Trial"] = field(default_factory=list)
+    inner: list["_Tried"] = field(default_factory=list)
     """The attacker's own search against these values."""
 
 
-def search_all(planner: Planner, train: Train, title: str, search: Search, cells: list[Point]) -> list[Record]:
-    """For each cell, the `chosen` values and every trial. Replaying it through the store gives the same."""
+def search_all(
+    planner: Planner, train: Train, title: str, search: Search, cells: list[Point], named: Sequence[str] = ()
+) -> list[SearchOutcome]:
+    """Each cell's outcome, named by what tells the cells apart and by the `named` settings.
+
+    Replaying it through the store gives the same.
+    """
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     sides = [(ranges, sign) for ranges, sign in ((search.best, 1), (search.worst, -1)) if ranges]
-    asking = _together(_Searcher(planner, search).optimise(cell, sides) for cell in cells)
+    found = _answer(
+        _together(_Searcher(planner, search).optimise(cell, sides) for cell in cells), partial(train, title)
+    )
+    runs = planner.plan(cells)
+    varying = list(dict.fromkeys([*axes([run.row for run in runs]), *named]))
+    ranges = {name: span.model_dump() | {"for_attacker": name in search.worst} for name, span in search.ranges.items()}
+    return [
+        {
+            "name": describe(run.row, varying) or title,
+            "cell": {axis: run.row.get(axis) for axis in varying},
+            "metric": run.algorithm.metric.name,
+            "chosen": best.values,
+            "score": _plain(best.merit, run.algorithm.metric),
+            "trials": [_as_trial(own, run.algorithm.metric) for own in trials],
+            "ranges": ranges,
+        }
+        for run, (best, trials) in zip(runs, found, strict=True)
+    ]
+
+
+def _answer(asking: Asking[T], train: Callable[[list[Planned]], None]) -> T:
     try:
         while True:
-            train(title, next(asking))
+            train(next(asking))
     except StopIteration as stop:
-        return [
-            {"chosen": best.values, "score": _plain(best.score), "trials": [_as_record(t) for t in trials]}
-            for best, trials in stop.value
-        ]
+        return stop.value
+
+
+def _sampler(search: Search) -> BaseSampler:
+    if search.sampler == "random":
+        return optuna.samplers.RandomSampler(seed=0)
+    if search.sampler == "qmc":
+        return optuna.samplers.QMCSampler(seed=0, scramble=True, warn_independent_sampling=False)
+    if search.sampler == "gp":
+        return optuna.samplers.GPSampler(seed=0, n_startup_trials=search.batch)
+    return optuna.samplers.TPESampler(seed=0, n_startup_trials=search.batch, constant_liar=True, multivariate=True)
 
 
 @dataclass(frozen=True)
@@ -51,7 +90,7 @@ class _Searcher:
     planner: Planner
     search: Search
 
-    def optimise(self, cell: Point, sides: list[tuple[dict[str, Range], int]]) -> Asking[tuple[Trial, list[Trial]]]:
+    def optimise(self, cell: Point, sides: list[tuple[dict[str, Range], int]]) -> Asking[tuple[_Tried, list[_Tried]]]:
         (ranges, sign), *inner_sides = sides
         settings = self.planner.settings(cell)
         usual = {name: read_setting(settings, name) for name in ranges}
@@ -59,12 +98,10 @@ class _Searcher:
         fixed = [{name: getattr(space[name], end) for name in ranges} for end in ("low", "high")]
         if usual not in fixed and all(isinstance(value, int | float) for value in usual.values()):
             fixed.insert(0, usual)
-        sampler = optuna.samplers.TPESampler(
-            seed=0, n_startup_trials=self.search.batch, constant_liar=True, multivariate=True
-        )
-        study = optuna.create_study(direction="maximize", sampler=sampler)
+        with warnings.catch_warnings(action="ignore", category=ExperimentalWarning):
+            study = optuna.create_study(direction="maximize", sampler=_sampler(self.search))
 
-        trials: list[Trial] = []
+        trials: list[_Tried] = []
         while (left := self.search.trials - len(trials)) > 0:
             known = [] if trials else fixed
             asked = [study.ask(space) for _ in range(min(self.search.batch, left) - len(known))]
@@ -72,13 +109,13 @@ class _Searcher:
             scored = yield from _together(self.score(cell, values, inner_sides) for values in batch)
             for values, trial in zip(known, scored, strict=False):
                 if _within(trial, ranges):
-                    study.add_trial(optuna.create_trial(params=values, distributions=space, value=sign * trial.score))
+                    study.add_trial(optuna.create_trial(params=values, distributions=space, value=sign * trial.merit))
             for question, trial in zip(asked, scored[len(known) :], strict=True):
-                study.tell(question, sign * trial.score)
+                study.tell(question, sign * trial.merit)
             trials += scored
-        return max((t for t in trials if _within(t, ranges)), key=lambda t: sign * t.score), trials
+        return max((t for t in trials if _within(t, ranges)), key=lambda t: sign * t.merit), trials
 
-    def score(self, cell: Point, values: dict[str, float], sides: list[tuple[dict[str, Range], int]]) -> Asking[Trial]:
+    def score(self, cell: Point, values: dict[str, float], sides: list[tuple[dict[str, Range], int]]) -> Asking[_Tried]:
         cell = with_values(cell, values)
         if sides:
             worst, inner = yield from self.optimise(cell, sides)
@@ -87,14 +124,7 @@ class _Searcher:
         yield runs
         summaries = [self.planner.project.store.require(run.key)["summary"] for run in runs]
         diverged = sum(summary["status"] == "diverged" for summary in summaries)
-        return Trial(values, fmean(map(merit, summaries)), [run.key for run in runs], diverged)
-
-
-def merit(summary: Record) -> float:
-    """A diverged run is the attacker's win."""
-    if "error" in summary:
-        return -inf if summary["status"] == "diverged" else -summary["error"]
-    return 0 if summary["status"] == "diverged" else summary["accuracy"]
+        return _Tried(values, fmean(map(run_merit, summaries)), [run.key for run in runs], diverged)
 
 
 def _together(searches: Iterable[Asking[T]]) -> Asking[list[T]]:
@@ -120,19 +150,17 @@ def _distribution(span: Range, whole: bool) -> BaseDistribution:
     return FloatDistribution(span.low, span.high, log=span.log)
 
 
-def _within(trial: Trial, ranges: dict[str, Range]) -> bool:
+def _within(trial: _Tried, ranges: dict[str, Range]) -> bool:
     """The usual value is always tried, but is not chosen from outside the range."""
     return all(span.low <= trial.values[name] <= span.high for name, span in ranges.items())
 
 
-def _plain(score: float) -> float | None:
+def _plain(merit: float, metric: Metric) -> float | None:
     """An accuracy or an error, as the reports show it."""
-    return None if score == -inf else abs(score)
+    return None if merit == -inf else metric.merit(merit)
 
 
-def _as_record(trial: Trial) -> Record:
-    return {
-        **vars(trial),
-        "score": _plain(trial.score),
-        "inner": [_as_record(inner) for inner in trial.inner],
-    }
+def _as_trial(tried: _Tried, metric: Metric) -> Trial:
+    inner = [_as_trial(own, metric) for own in tried.inner]
+    score = _plain(tried.merit, metric)
+    return {"values": tried.values, "score": score, "runs": tried.runs, "diverged": tried.diverged, "inner": inner}

@@ -5,10 +5,10 @@ from typing import Any, Literal
 
 from pydantic import Field, NonNegativeInt, field_validator
 
-from fl_modules.errors import InputError
+from fl_modules.errors import InputError, SettingError
 
 from ..project.params import Section
-from .search_block import Range, Search
+from .search_block import Range, Sampler, Search
 
 Spec = dict[str, Any]
 # The most harmful come first, so that screening drops a weak defense early.
@@ -20,6 +20,7 @@ class Suite(Section):
     name: str = Field("suite", description="`attack: suite` is short for `{name: suite}`.")
     version: Literal[1] = Field(1, description="Which attacks it holds.")
     trials: int = Field(12, ge=0, le=10_000, description="Of each search for a defense's worst ε. 0 leaves them out.")
+    sampler: Sampler = Field("tpe", description="Of those searches, as in `tune`.")
     seeds: list[NonNegativeInt] = Field([1000], min_length=1, description="Averaged in each trial, on validation data.")
     finalists: int | None = Field(
         None, ge=1, description="Screens: only so many rules are sure to meet every attack, and the rest are dropped."
@@ -37,19 +38,33 @@ class Suite(Section):
         try:
             return cls.parse({**attack, "name": "suite"} if isinstance(attack, Mapping) else {})
         except InputError as error:
-            raise InputError(f"attack: suite's {error}") from None
+            raise SettingError("attack", f"suite's {error}") from None
 
     def attacks(self, rounds: int) -> list[Spec]:
         return [{"label": label, **spec} for label, spec in _version_1(rounds)]
 
     def searches(self) -> dict[str, Search]:
         """By the attack's name."""
-        shared = {"trials": self.trials, "batch": max(3, self.trials // 3), "seeds": self.seeds}
+        shared = {
+            "sampler": self.sampler,
+            "trials": self.trials,
+            "batch": max(3, self.trials // 3),
+            "seeds": self.seeds,
+        }
         return {
             name: Search.parse({"worst": {"epsilon": span}, **shared})
             for name, span in _SEARCHED.items()
             if self.trials
         }
+
+
+def searched_label(attack: str) -> str:
+    return f"{attack} searched"
+
+
+def strengths(attacks: list[Spec]) -> dict[str, dict[str, float]]:
+    """Among the suite's own attacks, those that are plain `fe` or `lie`: the ε under each label."""
+    return {name: {own["label"]: own["epsilon"] for own in attacks if own["name"] == name} for name in _STRENGTHS}
 
 
 def _version_1(rounds: int) -> Iterator[tuple[str, Spec]]:

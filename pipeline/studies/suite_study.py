@@ -1,33 +1,29 @@
 """A study with `attack: suite`: who enters, which attacks each meets, and who is dropped on the way."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from math import inf
 from statistics import fmean
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from fl_modules.errors import InputError
+from fl_modules.defenses import make_defense
+from fl_modules.errors import SettingError
+from fl_modules.metrics import run_merit
 from fl_modules.settings import Settings
 
-from ..planning.grid import Point, expand, is_suite
-from ..planning.planner import Planned, Planner, as_row, distinct
-from ..planning.preflight import Rehearsal
-from ..records.rows import PAIRINGS, standings_key, without_pairings
-from ..records.store import Record, digest
+from ..planning.grid import Point, is_suite
+from ..planning.planner import Planned, Planner, as_row
+from ..planning.preflight import Preflight
+from ..records.outcomes import Outcomes
+from ..records.record import Row, SearchOutcome, Standing
+from ..records.rows import PAIRINGS, without_pairings
+from ..records.store import digest
 from .search_block import with_values
-from .study import Outcomes, Study
-from .suite import Suite
-
-if TYPE_CHECKING:
-    from .searching import Train
+from .study import Study, Train
+from .suite import Suite, searched_label, strengths
 
 _STEP = 2  # attacks that a screened defense meets between two looks at the standings
-
-
-def open_study(planner: Planner, name: str) -> Study:
-    suite = any(is_suite(point.written.get("attack")) for point in expand(planner.project, name))
-    return (Contest if suite else Study)(planner, name)
 
 
 @dataclass(eq=False)
@@ -39,7 +35,7 @@ class Entrant:
     attacks: list[Any] = field(default_factory=list)
     extras: list[Any] = field(default_factory=list)
     """The attacks that are listed beside the suite."""
-    row: Record = field(default_factory=dict)
+    row: Row = field(default_factory=dict)
     rules: tuple[str, ...] = ()
     obstacle: str | None = None
 
@@ -59,21 +55,23 @@ Bout = tuple[Entrant, Any]
 """An entrant, and an attack that it meets."""
 
 
-class Contest(Study):
-    def __init__(self, planner: Planner, name: str) -> None:
-        super().__init__(planner, name)
+class SuiteStudy(Study):
+    def __init__(self, planner: Planner, name: str, open_source: Callable[[str], Study | None]) -> None:
+        super().__init__(planner, name, open_source)
         with self.project.document.blame("studies", name):
-            if self.search:
-                raise InputError("tune: cannot go with a suite; tune in another study, and refer to it with `tuned`")
+            if "tune" in self.project.study(name):
+                raise SettingError(
+                    "tune", "cannot go with a suite; tune in another study, and refer to it with `tuned`"
+                )
             suites = [Suite.read(p.written["attack"]) for p in self.points if is_suite(p.written.get("attack"))]
             if any(suite != suites[0] for suite in suites):
-                raise InputError("attack: a study holds one suite, with one set of options")
+                raise SettingError("attack", "a study holds one suite, with one set of options")
             self.suite = suites[0]
             self.entrants = self._written = self._enter(self.points)
             self.entrants = self._written + self._yardsticks()
             shared = [seed for own in self.entrants for seed in own.seeds if seed in self.suite.seeds]
             if shared and self.suite.trials:
-                raise InputError(f"seed: {shared[0]} is also a seed of the suite's searches; give it other `seeds`")
+                raise SettingError("seed", f"{shared[0]} is also a seed of the suite's searches; give it other `seeds`")
         self.points = [point for own in self.entrants for point in own.points(own.attacks)]
 
     def _enter(self, points: list[Point]) -> list[Entrant]:
@@ -82,10 +80,10 @@ class Contest(Study):
             bare = with_values(point, {"attack": "none", "seed": 0})
             name = json.dumps(bare.written, sort_keys=True)
             if name not in entrants:
-                settings = self.planner.parse(self._fill(bare, self._stand_in))
+                settings = self.planner.parse(self._drafted(bare))
                 rules = tuple(part.name for part in settings.defense.walk())
                 entrants[name] = Entrant(
-                    bare, row=as_row(settings), rules=rules, obstacle=Rehearsal.of(settings).obstacle()
+                    bare, row=as_row(settings), rules=rules, obstacle=Preflight.of(settings).obstacle()
                 )
             own, written = entrants[name], point.written.get("attack", "none")
             own.seeds += [seed for seed in [point.written.get("seed", 0)] if seed not in own.seeds]
@@ -115,18 +113,18 @@ class Contest(Study):
     def check(self) -> list[Planned]:
         runs = super().check()
         searches = self.suite.searches().values()
-        cells = [self._fill(own.point, self._stand_in) for own in self.entrants if not own.obstacle]
+        cells = [self._drafted(own.point) for own in self.entrants if not own.obstacle]
         return runs + self.planner.plan(point for search in searches for cell in cells for point in search.points(cell))
 
     def _compared(self, runs: list[Planned]) -> list[Settings]:
         """The entrants as they are written. One attack stands for the suite, which is no axis of the user's."""
         points = (point for own in self._written for point in own.points(["fe", *own.extras]))
-        return [self.planner.parse(self._fill(point, self._stand_in)) for point in points]
+        return [self.planner.parse(self._drafted(point)) for point in points]
 
     def fingerprint(self) -> str:
         return digest([super().fingerprint(), self.suite.model_dump(), [(e.row, e.obstacle) for e in self.entrants]])
 
-    def resolve(self, train: "Train", outcomes: Outcomes) -> Outcomes:
+    def resolve(self, train: Train, outcomes: Outcomes) -> Outcomes:
         super().resolve(train, outcomes)
         met = {own: list(own.attacks) for own in self.entrants}
         if self.suite.finalists:
@@ -134,33 +132,35 @@ class Contest(Study):
         complete = {own for own in self.entrants if own.attacks and met[own] == own.attacks}
         finished = [own for own in self.entrants if own in complete and not own.is_ideal]
         # Those that screening has made already only read the store.
-        outcomes[self.name], searched = self._search(train, outcomes, finished)
+        outcomes.searches[self.name], searched = self._search(train, outcomes, finished)
         for own, attack in searched:
             met[own].append(attack)
-        outcomes[standings_key(self.name)] = [
+        outcomes.standings = [
             self._standing(own, met[own], own in complete or own.is_ideal, outcomes) for own in self.entrants
         ]
         return outcomes
 
-    def _search(self, train: "Train", outcomes: Outcomes, entrants: list[Entrant]) -> tuple[list[Record], list[Bout]]:
+    def _search(
+        self, train: Train, outcomes: Outcomes, entrants: list[Entrant]
+    ) -> tuple[list[SearchOutcome], list[Bout]]:
         """The outcomes of the searches for each entrant's worst ε, and the attacks that they chose."""
-        found: list[Record] = []
+        from .searching import search_all
+
+        found: list[SearchOutcome] = []
         bouts: list[Bout] = []
         for name, search in self.suite.searches().items() if entrants else ():
             cells = [with_values(self._chosen(own.point, outcomes), {"attack": name}) for own in entrants]
-            found += (searched := self._searched(train, search, cells, named=["defense", "attack"]))
+            found += (searched := search_all(self.planner, train, self.name, search, cells, ["defense", "attack"]))
             for own, outcome in zip(entrants, searched, strict=True):
                 epsilon = outcome["chosen"]["attack.epsilon"]
-                bouts.append((own, {"name": name, "epsilon": epsilon, "label": f"{name} searched"}))
+                bouts.append((own, {"name": name, "epsilon": epsilon, "label": searched_label(name)}))
         return found, bouts
 
-    def _screen(self, train: "Train", outcomes: Outcomes, finalists: int) -> dict[Entrant, list[Any]]:
+    def _screen(self, train: Train, outcomes: Outcomes, finalists: int) -> dict[Entrant, list[Any]]:
         """The listed attacks that each entrant meets.
 
         A worst case only falls, so the leaders are the best once they have met every attack, searched ones included.
         """
-        from .searching import merit
-
         met: dict[Entrant, list[Any]] = {own: [] for own in self.entrants}
         worst = dict.fromkeys(met, inf)
         finished: set[Entrant] = set()
@@ -187,14 +187,14 @@ class Contest(Study):
             runs = [self._plan(own, [attack], outcomes) for own, attack in bouts]
             train(self.name, [run for seeds in runs for run in seeds])
             for (own, _), seeds in zip(bouts, runs, strict=True):
-                score = fmean(merit(self.project.store.require(run.key)["summary"]) for run in seeds)
+                score = fmean(run_merit(self.project.store.require(run.key)["summary"]) for run in seeds)
                 worst[own] = min(worst[own], score)
         return met
 
     def _plan(self, entrant: Entrant, attacks: list[Any], outcomes: Outcomes) -> list[Planned]:
         return self.planner.plan(self._chosen(point, outcomes) for point in entrant.points(attacks))
 
-    def _standing(self, entrant: Entrant, attacks: list[Any], complete: bool, outcomes: Outcomes) -> Record:
+    def _standing(self, entrant: Entrant, attacks: list[Any], complete: bool, outcomes: Outcomes) -> Standing:
         settings = self.planner.parse(self._chosen(entrant.point, outcomes))
         keys: dict[str, list[str]] = {}
         for run in self._plan(entrant, attacks, outcomes):
@@ -202,18 +202,20 @@ class Contest(Study):
         spans = {name: search.ranges["attack.epsilon"] for name, search in self.suite.searches().items()}
         return {
             "row": as_row(settings),
+            "rules": list(entrant.rules),
             "suite": self.suite.version,
             "status": "not applicable" if entrant.obstacle else "complete" if complete else "dropped",
             "reason": entrant.obstacle,
-            "needs": Rehearsal.of(settings).needs(),
+            "needs": Preflight.of(settings).needs(),
+            "knows_attackers": make_defense(settings.defense).knows_attackers,
             "attacks": attacks,
             "keys": keys,
+            "strengths": strengths([attack for attack in attacks if attack not in entrant.extras]),
             "searched": {name: [span.low, span.high] for name, span in spans.items() if complete},
         }
 
-    def runs(self, outcomes: Outcomes) -> list[Planned]:
-        by_entrant = zip(self.entrants, outcomes[standings_key(self.name)], strict=True)
-        with self.project.document.blame("studies", self.name):
-            return distinct(
-                run for own, standing in by_entrant for run in self._plan(own, standing["attacks"], outcomes)
-            )
+    def _final_points(self, outcomes: Outcomes) -> list[Point]:
+        by_entrant = zip(self.entrants, outcomes.standings, strict=True)
+        return [
+            self._chosen(point, outcomes) for own, standing in by_entrant for point in own.points(standing["attacks"])
+        ]

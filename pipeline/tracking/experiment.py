@@ -6,7 +6,7 @@ import sqlite3
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
@@ -15,7 +15,7 @@ os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")  # the U
 os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "1")  # the default waits minutes for a dead server
 
 from mlflow import MlflowClient
-from mlflow.entities import Metric, Param, Run, ViewType
+from mlflow.entities import Metric, Param, Run, RunTag, ViewType
 
 from .views import CURRENT, IDENTITY, Entry
 
@@ -24,7 +24,7 @@ _LONGEST_NAME = 250  # of the column in its database
 _OPENS_ON_RUNS = {"mlflow.experimentKind": "custom_model_development"}  # and not on the pages for chat traces
 
 
-@dataclass
+@dataclass(eq=False)
 class Logged:
     id: str
     name: str
@@ -33,6 +33,8 @@ class Logged:
     parent: str | None
     current: bool
     finished: bool
+    sent: set[tuple[str, int]] = field(default_factory=set)
+    """The points that this process has logged while the run trained."""
 
 
 class Experiment:
@@ -69,9 +71,16 @@ class Experiment:
         }
         """By identity, the run that stands for the entry."""
 
-    def log(self, entry: Entry) -> None:
+    def log_so_far(self, entry: Entry) -> None:
+        """Of a run that is still training. It becomes current only when it is finished."""
+        if not self._finished(entry):
+            logged = self._begun(entry, entry.identity) or self._start(entry, entry.name[:_LONGEST_NAME], current=False)
+            self._send(logged, entry, tags={})
+
+    def log(self, entry: Entry, begun_as: str | None = None) -> None:
+        """`begun_as` is the identity under which `log_so_far` knew it."""
         name, parent = entry.name[:_LONGEST_NAME], self.runs[entry.parent].id if entry.parent else None
-        logged = self._find(entry) or self._start(entry, name)
+        logged = self._finished(entry) or self._begun(entry, begun_as or entry.identity) or self._start(entry, name)
         if logged.name != name:
             self.client.update_run(logged.id, name=name)
         if parent and logged.parent != parent:  # also after someone has deleted the parent
@@ -88,30 +97,52 @@ class Experiment:
         for identity, logged in self.runs.items():
             self._mark(logged, identity in identities)
 
-    def _find(self, entry: Entry) -> Logged | None:
-        """MLflow's params cannot change, so a new label needs a new run. An unfinished one may lack some."""
-        own = self._all[entry.identity]
-        whole = [logged for logged in own if logged.finished and logged.params == entry.params]
-        begun = [logged for logged in own if not logged.finished and logged.params.items() <= entry.params.items()]
-        return next(iter(whole + begun), None)
+    def _finished(self, entry: Entry) -> Logged | None:
+        """MLflow's params cannot change, so a new label needs a new run."""
+        return next((own for own in self._all[entry.identity] if own.finished and own.params == entry.params), None)
 
-    def _start(self, entry: Entry, name: str) -> Logged:
-        tags = {**entry.tags, IDENTITY: entry.identity, CURRENT: "true"}
+    def _begun(self, entry: Entry, identity: str) -> Logged | None:
+        """One that was half logged, or was interrupted while it trained. It may lack some params."""
+        for logged in self._all[identity]:
+            if not logged.finished and logged.params.items() <= entry.params.items() and self._agrees(logged, entry):
+                self._all[identity].remove(logged)
+                self._all[entry.identity].append(logged)
+                return logged
+        return None
+
+    def _agrees(self, logged: Logged, entry: Entry) -> bool:
+        """Points cannot be taken back, and a run that started over on a GPU, or with edited code, has others."""
+        if logged.sent:
+            return True
+        values = {(name, step): value for name, step, value in entry.metrics}
+        names = dict.fromkeys(name for name, _ in values)
+        earlier = (point for name in names for point in self.client.get_metric_history(logged.id, name))
+        return all(values.get((point.key, point.step), point.value) == point.value for point in earlier)
+
+    def _start(self, entry: Entry, name: str, current: bool = True) -> Logged:
+        tags = {**entry.tags, IDENTITY: entry.identity, CURRENT: str(current).lower()}
         info = self.client.create_run(self.id, run_name=name, tags=tags).info
-        logged = Logged(info.run_id, name, entry.params, info.start_time, None, current=True, finished=False)
+        logged = Logged(info.run_id, name, entry.params, info.start_time, None, current, finished=False)
         self._all[entry.identity].append(logged)
         return logged
 
-    def _fill(self, logged: Logged, entry: Entry) -> None:
+    def _send(self, logged: Logged, entry: Entry, tags: dict[str, str]) -> None:
         """It can be repeated, by anyone: MLflow ignores a point that it already has with the same time."""
-        metrics = [Metric(name, value, logged.started, step) for name, step, value in entry.metrics]
-        self.client.log_batch(logged.id, metrics, [Param(name, value) for name, value in entry.params.items()])
+        new = [point for point in entry.metrics if point[:2] not in logged.sent]
+        metrics = [Metric(name, value, logged.started, step) for name, step, value in new]
+        params = [Param(name, value) for name, value in entry.params.items()]
+        self.client.log_batch(logged.id, metrics, params, [RunTag(name, value) for name, value in tags.items()])
+        logged.sent.update(point[:2] for point in new)
+
+    def _fill(self, logged: Logged, entry: Entry) -> None:
+        late_tags = {} if logged.current else {**entry.tags, IDENTITY: entry.identity, CURRENT: "true"}
+        self._send(logged, entry, late_tags)
         for name, text in entry.texts.items():
             self.client.log_text(logged.id, text, name)
         if entry.folder:
             self.client.log_artifacts(logged.id, str(entry.folder))
         self.client.set_terminated(logged.id)
-        logged.params = entry.params
+        logged.params, logged.current, logged.sent = entry.params, True, set()
 
     def _mark(self, logged: Logged, current: bool) -> None:
         if logged.current != current:

@@ -1,17 +1,22 @@
 """Keeps MLflow in step with the results. If it cannot be reached, work goes on and a later call catches up."""
 
+import hashlib
 import json
 import os
+import shutil
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fl_modules.errors import InputError
 from fl_modules.files import write_atomically
 
 from ..project.folder import Project, say
-from ..records.store import Record, read_lines
-from .views import Entry, folder_digest, run_entry, search_entries, summary_entry
+from ..records.outcomes import Outcomes
+from ..records.record import SearchOutcome
+from ..records.store import digest, folder_digest, read_lines
+from .views import Entry, run_entry, search_entries, summary_entry
 
 if TYPE_CHECKING:
     from .experiment import Experiment
@@ -61,31 +66,19 @@ def tolerating_outage(project: Project) -> Iterator[None]:
         say(f"MLflow at {_public(remote)} could not be updated ({type(error).__name__}). The next run will catch up.")
 
 
-class RunLogger:
-    """Logs runs as they finish, while the workers train the next."""
-
-    def __init__(self, project: Project, study: str) -> None:
-        self.project, self.study = project, study
-        self.experiment: Experiment | None = None
-        self.working = True
-
-    def __call__(self, record: Record) -> None:
-        if self.working:
-            self.working = False
-            with suppress(Exception):  # the publish stage tries again, and reports
-                self.experiment = self.experiment or open_experiment(self.project, self.study)
-                self.experiment.log(run_entry(record))
-                self.working = True
-
-
 def publish_studies(project: Project, studies: Sequence[str]) -> None:
     """Importing MLflow takes seconds, so a receipt shows when our own database needs nothing."""
     receipt_file = project.private / "published.json"
+    for study in studies:
+        show_searches(project, study, _searches(project, study))
     with project.turn(), tolerating_outage(project):
         receipt = json.loads(receipt_file.read_text()) if receipt_file.exists() else {}
         published = receipt["studies"] if not _remote() and receipt.get("database") == _database_state(project) else {}
         for study in studies:
-            state = [folder_digest(project.results(study)), folder_digest(project.reports(study))]
+            state = [
+                *map(_file_digest, (project.export(study), project.searches(study))),
+                folder_digest(project.reports(study)),
+            ]
             if published.get(study) != state:
                 _publish(project, study)
                 published[study] = state
@@ -94,9 +87,32 @@ def publish_studies(project: Project, studies: Sequence[str]) -> None:
             write_atomically(receipt_file, json.dumps(receipt).encode())
 
 
+def show_searches(project: Project, study: str, outcomes: list[SearchOutcome]) -> None:
+    """In Optuna's database. A receipt spares that import too."""
+    receipt = project.private / "dashboard" / study
+    shown = receipt.read_text() if receipt.exists() and project.optuna_database.exists() else digest([])
+    if shown != digest(outcomes):
+        from .dashboard import write_searches
+
+        with project.turn():
+            if not project.optuna_database.exists():
+                shutil.rmtree(receipt.parent, ignore_errors=True)
+            write_searches(project, study, outcomes)
+            write_atomically(receipt, digest(outcomes).encode())
+
+
+def _searches(project: Project, study: str) -> list[SearchOutcome]:
+    return Outcomes.read(project.searches(study), study).searches.get(study, [])
+
+
 def _database_state(project: Project) -> list[object]:
     database = project.home / "mlflow.db"
     return [str(database), database.stat().st_mtime_ns, database.stat().st_size] if database.exists() else []
+
+
+def _file_digest(file: Path) -> str:
+    with file.open("rb") as content:
+        return hashlib.file_digest(content, "sha256").hexdigest()
 
 
 def _publish(project: Project, study: str) -> None:
@@ -112,6 +128,6 @@ def _publish(project: Project, study: str) -> None:
 
 def _entries(project: Project, study: str) -> Iterator[Entry]:
     yield from map(run_entry, read_lines(project.export(study)))
-    for outcome in next(read_lines(project.searches(study))).get(study, []):
+    for outcome in _searches(project, study):
         yield from search_entries(outcome)
     yield summary_entry(project.reports(study))

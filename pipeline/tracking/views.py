@@ -4,13 +4,14 @@ import csv
 import hashlib
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from ..records.record import Labelled, Labels, SearchOutcome, Series, Trial
 from ..records.rows import ROUND_SHARES, describe, show
-from ..records.store import Record
+from ..records.store import folder_digest
 
 IDENTITY, CURRENT, KIND = "byzlab.key", "byzlab.current", "byzlab.kind"
 # Shares and means over the whole run, whose series of the same name hold each round's count or value.
@@ -40,23 +41,39 @@ def _allowed(name: str) -> str:
     return re.sub(r"[^\w\-. ]+", "_", name.replace(",", "")).strip(". ")[:220]
 
 
-def run_entry(record: Record) -> Entry:
+def points(series: Series) -> list[tuple[str, int, float]]:
+    """The name, round and value of each number."""
+    return [(name, step, v) for name, values in series.items() for step, v in enumerate(values, 1) if _is_number(v)]
+
+
+def _curves(series: Series) -> list[tuple[str, int, float]]:
+    return [(_allowed(name), step, value) for name, step, value in points(series)]
+
+
+def _params(labels: Labels) -> dict[str, str]:
+    return {_allowed(name): show(value)[:6000] for name, value in labels["row"].items()}
+
+
+def unfinished_entry(planned: str, labels: Labels, curves: Series) -> Entry:
+    return Entry(planned, labels["name"], {KIND: "run"}, _params(labels), _curves(curves))
+
+
+def run_entry(record: Labelled) -> Entry:
     summary, series, provenance = record["summary"], record["series"], dict(record["provenance"])
     commit = provenance.pop("commit")
     tags = {KIND: "run", "status": summary["status"], "guaranteed": str(record["guaranteed"]).lower()}
     tags |= {f"{name}_digest" if name != "numerics" else name: value for name, value in record["basis"].items()}
     tags |= {name: str(value) for name, value in provenance.items()}
     tags |= {"mlflow.source.git.commit": commit} if commit else {}
-    metrics = [(name, step, v) for name, values in series.items() for step, v in enumerate(values, 1) if _is_number(v)]
-    shares = {name: record[name] for name in ROUND_SHARES if name in record}
+    metrics = _curves(series)
+    shares = {name: value for name, value in record.items() if name in ROUND_SHARES}
     for name, value in (summary | shares).items():
         if _is_number(value) and (name not in series or name in _OVER_THE_RUN):
             metrics.append((f"{name}_overall" if name in series else name, record["row"].get("rounds", 0), value))
-    params = {_allowed(name): show(value)[:6000] for name, value in record["row"].items()}
-    return Entry(record["key"], record["name"], tags, params, metrics, _left_out(series))
+    return Entry(record["key"], record["name"], tags, _params(record), metrics, _left_out(series))
 
 
-def _left_out(series: Record) -> dict[str, str]:
+def _left_out(series: Series) -> dict[str, str]:
     """For the recorded rounds in which the rule chose among the clients."""
     lines = []
     for step, groups in enumerate(zip(*(series.get(name, ()) for name in _LEFT_OUT), strict=True), 1):
@@ -65,10 +82,12 @@ def _left_out(series: Record) -> dict[str, str]:
     return {"left_out.csv": "\n".join([f"round,{','.join(_LEFT_OUT)}", *lines]) + "\n"} if lines else {}
 
 
-def search_entries(outcome: Record) -> Iterator[Entry]:
+def search_entries(outcome: SearchOutcome) -> Iterator[Entry]:
     """A parent run for the search, and a child for each trial."""
 
-    def entries(trial: Record, identity: str, name: str, parent: str | None, children: list[Record]) -> Iterator[Entry]:
+    def entries(
+        trial: Mapping[str, Any], identity: str, name: str, parent: str | None, children: list[Trial]
+    ) -> Iterator[Entry]:
         tags = {KIND: "trial" if parent else "search", "runs": " ".join(trial.get("runs", []))[:4000]}
         params = {setting: show(value) for setting, value in trial["values"].items()}
         metrics = [(f"validation_{n}", 0, trial[n]) for n in ("score", "diverged") if trial.get(n) is not None]
@@ -90,11 +109,3 @@ def summary_entry(reports: Path) -> Entry:
             numbers = {name: float(row[name]) for name in ("a", "b", "r_squared") if row[name]}
             metrics += [(f"fit/{_allowed(row['cell'])}/{name}", 0, value) for name, value in numbers.items()]
     return Entry(f"summary {folder_digest(reports)}", "summary", {KIND: "summary"}, metrics=metrics, folder=reports)
-
-
-def folder_digest(folder: Path) -> str:
-    total = hashlib.sha256()
-    for file in sorted(folder.rglob("*")):
-        if file.is_file() and file.suffix != ".pyc":
-            total.update(file.relative_to(folder).as_posix().encode() + file.read_bytes())
-    return total.hexdigest()[:24]

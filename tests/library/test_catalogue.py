@@ -194,7 +194,7 @@ def test_a_search_that_probes_leaves_the_defenses_memory_alone():
     stack = simulation(
         {**TINY, "byzantine": 6, "defense": "ag_multikrum", "attack": {"name": "search", "attack": "lie"}}
     )
-    stack.training_step(0)
+    stack.play_round(stack.runs)
     assert list(stack.runs[0].exchange.defense.rules[0].means.state["counts"].values()) == [1] * 10
 
 

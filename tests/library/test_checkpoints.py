@@ -5,7 +5,8 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from fl_modules.algorithms import callbacks
+from fl_modules.loop import callbacks
+from fl_modules.loop.module import Rounds
 from support import TINY, simulation
 
 
@@ -22,10 +23,10 @@ def saves_in(rounds, size, write_seconds, monkeypatch, tmp_path):
     stack = simulation(TINY)
     stack.runs[0].honest_means.state["table"] = torch.zeros(1, dtype=torch.uint8).expand(size)
     checkpoints = callbacks.Checkpoints([tmp_path / "run.pt"], "cpu", seconds=50)
-    checkpoints.setup(None, stack, "fit")
+    checkpoints.setup(None, Rounds(stack), "fit")
     for _ in range(rounds):
         clock.now += 1
-        checkpoints.after_round(stack, stack.runs, [])
+        checkpoints.between_rounds(stack.runs)
     return saves
 
 

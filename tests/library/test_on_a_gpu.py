@@ -7,8 +7,8 @@ import torch
 
 import standin
 from catalogue import ALL_ATTACKS, ALL_DEFENSES
-from fl_modules.algorithms.callbacks import Checkpoints
-from fl_modules.algorithms.fitting import fit
+from fl_modules.loop.callbacks import Checkpoints
+from fl_modules.loop.fitting import fit
 from standin import DEVICE
 from support import PERSONAL, TINY, simulation
 

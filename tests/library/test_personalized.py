@@ -5,11 +5,11 @@ import torch.nn.functional as F
 from torch import nn
 
 from fl_modules import make_defense
-from fl_modules.algorithms.fitting import fit
+from fl_modules.algorithms import parse_settings
 from fl_modules.algorithms.mean_estimation import MeanEstimation
 from fl_modules.engine import Network
 from fl_modules.errors import InputError
-from fl_modules.settings import parse_settings
+from fl_modules.loop.fitting import fit
 from support import PERSONAL, digits, play, simulation
 
 

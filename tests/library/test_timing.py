@@ -4,12 +4,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from fl_modules.algorithms import base, federated, mean_estimation, personalized
-from fl_modules.algorithms.callbacks import Checkpoints
-from fl_modules.algorithms.fitting import fit
+from fl_modules.algorithms import base, federated, mean_estimation, parse_settings, personalized
 from fl_modules.defenses.coordinatewise import Median
 from fl_modules.engine import Network
-from fl_modules.settings import parse_settings
+from fl_modules.loop.callbacks import Checkpoints
+from fl_modules.loop.fitting import fit
 from support import PERSONAL, TINY, simulation
 
 

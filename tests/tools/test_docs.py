@@ -12,7 +12,7 @@ from byzlab.bench.timing import HAS_PFL
 from byzlab.cli import main
 from byzlab.planning.planner import Planner
 from byzlab.project.folder import Project
-from byzlab.studies.suite_study import open_study
+from byzlab.studies.kinds import open_study
 from support import ROOT, TINY, command, needs, report, write_params
 
 PAGES = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
@@ -57,7 +57,16 @@ def install(folder, how):
     """An environment in which byzlab comes from a wheel or a git URL, and not from this checkout."""
     source, site = folder / "source", folder / "site"
     source.mkdir()
-    for name in ("pyproject.toml", "README.md", "LICENSE", "params.yaml", "dvc.yaml", ".gitignore", ".dvcignore"):
+    for name in (
+        "pyproject.toml",
+        "README.md",
+        "LICENSE",
+        "params.yaml",
+        "dvc.yaml",
+        "curves.vl.json",
+        ".gitignore",
+        ".dvcignore",
+    ):
         shutil.copy(ROOT / name, source)
     for name in ("fl_modules", "pipeline"):
         shutil.copytree(ROOT / name, source / name, symlinks=True, ignore=shutil.ignore_patterns("__pycache__"))

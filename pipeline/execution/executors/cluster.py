@@ -6,16 +6,17 @@ from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from typing import Any
 
-from fl_modules.errors import InputError, TrainingError
+from fl_modules.errors import SettingError, TrainingError
 
 from ...project.folder import say
-from ..task import Action, Task, WorkerLostError, perform
+from ..entry import perform
+from ..task import Action, Task, WorkerLostError
 
 try:
     from distributed import Client, KilledWorker
     from distributed.client import ClosedClientError
 except ImportError:
-    raise InputError("executor: dask needs the extra of that name: pip install '.[dask]'") from None
+    raise SettingError("executor", "dask needs the extra of that name: pip install '.[dask]'") from None
 
 _PATIENCE = 10  # seconds between looks at whether any worker is left
 _alone = threading.Lock()
@@ -47,7 +48,7 @@ def cluster_workers(address: str, kind: str) -> list[ClusterWorker]:
     try:
         client = Client(address, set_as_default=False)
     except (OSError, ValueError) as error:
-        raise InputError(f"scheduler: no Dask scheduler answers at {address}") from error
+        raise SettingError("scheduler", f"no Dask scheduler answers at {address}") from error
     with _needing_scheduler(address):
         _await_worker(client, address)
         return [ClusterWorker(client, address, "cpu" if kind == "cpu" else "cuda:0") for _ in client.nthreads()]

@@ -10,8 +10,9 @@ from loky import BrokenProcessPool, ProcessPoolExecutor, process_executor
 
 from fl_modules.plugins import original_path
 
+from ..entry import perform
 from ..processes import exit_with
-from ..task import Action, Task, WorkerLostError, perform
+from ..task import Action, Task, WorkerLostError
 
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
 # glibc maps each block over 32 MiB afresh, and faulting its pages in takes five times as long as filling them.

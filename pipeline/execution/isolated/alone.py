@@ -13,12 +13,12 @@ from typing import Any
 from lightning import Callback, LightningModule, Trainer
 
 from fl_modules import plugins
-from fl_modules.algorithms.base import Simulation
-from fl_modules.algorithms.fitting import fit
+from fl_modules.algorithms import ALGORITHMS, parse_settings
 from fl_modules.data import DATASETS, Dataset
 from fl_modules.errors import InputError
+from fl_modules.loop.fitting import fit
+from fl_modules.loop.module import Rounds
 from fl_modules.seeds import derive, seed_globals
-from fl_modules.settings import ALGORITHMS, parse_settings
 
 from ...planning.code_digests import library_symbols
 from ...planning.usage import Present
@@ -38,7 +38,7 @@ _warmed: set[str] = set()
 
 class _SeededGlobals(Callback):
     def on_train_batch_start(self, trainer: Trainer, module: LightningModule, *_: Any) -> None:
-        assert isinstance(module, Simulation)
+        assert isinstance(module, Rounds)
         (run,) = module.runs
         seed_globals(derive(run.seed, "globals", run.round))
 
@@ -142,10 +142,12 @@ def _warm_up(task: Task) -> None:
     """A tiny run with our own components does, once for all forks, what only a process's first run has to do."""
     (settings,) = task.settings
     shared = {name: settings[name] for name in SHARED_IN_A_STACK if name in settings}
+    if plugins.is_reference(shared["algorithm"]):
+        shared["algorithm"] = "federated" if "dataset" in shared else "mean_estimation"
     for setting, stand_in in _STAND_INS.items():
         if any(map(plugins.is_reference, component_names(shared.get(setting)))):
             shared[setting] = stand_in
-    known = ALGORITHMS[shared["algorithm"]].keys()
+    known = ALGORITHMS[shared["algorithm"]].settings.keys()
     config = parse_settings({name: value for name, value in (_WARM_UP | shared).items() if name in known})
     worker.prepare("cpu")
     worker.own_code.digest(library_symbols())

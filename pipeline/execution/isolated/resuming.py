@@ -11,11 +11,12 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 import cloudpickle
+from lightning import Callback
 
 from fl_modules import plugins
 from fl_modules.algorithms.base import Run
-from fl_modules.algorithms.callbacks import Checkpoints
 from fl_modules.files import write_atomically
+from fl_modules.loop.callbacks import Checkpoints
 
 from ...project.folder import say
 from .watching import Watch
@@ -24,11 +25,13 @@ _say_once = cache(say)
 
 
 class PickledCheckpoints(Checkpoints):
-    """They hold the run's components whole. A run that they could not restore has none, and starts over."""
+    """They hold the run's components and callbacks whole. A run that they could not restore starts over."""
 
-    def __init__(self, watch: Watch, files: Sequence[Path], device: str, seconds: float) -> None:
+    def __init__(
+        self, watch: Watch, callbacks: list[Callback], files: Sequence[Path], device: str, seconds: float
+    ) -> None:
         super().__init__(files, device, seconds)
-        self.watch = watch
+        self.watch, self.callbacks = watch, callbacks
         self.at_start: dict[str, bytes | None] = {}
 
     def resume(self, run: Run, file: Path) -> None:
@@ -38,13 +41,15 @@ class PickledCheckpoints(Checkpoints):
             used = pickle.load(stream)
             if self.watch.present.afresh().differing(used):
                 return
-            state, parts = pickle.load(stream)
+            state, parts, memories = pickle.load(stream)
         except Exception:  # missing or damaged; unpickling can raise anything
             return
         self.watch.present.states |= {(kind, name): own for kind in used for name, own in used[kind].items()}
         run.state = state
         for part, saved in zip(run.parts(), parts, strict=True):
             vars(part).update(vars(saved))
+        for callback, memory in zip(self.callbacks, memories, strict=True):
+            vars(callback).update(memory)
 
     def save(self, run: Run, file: Path) -> None:
         now = _memory_of_modules()
@@ -52,11 +57,16 @@ class PickledCheckpoints(Checkpoints):
             _say_once(f"A run keeps memory in {changed[0]}, which no checkpoint holds. If stopped, it starts over.")
             return
         try:
-            saved = cloudpickle.dumps((run.state, run.parts()))
+            saved = cloudpickle.dumps((run.state, run.parts(), list(map(_attributes, self.callbacks))))
         except Exception as error:
             _say_once(f"A run's memory cannot be saved ({error}). If stopped, it starts over.")
             return
         write_atomically(file, pickle.dumps(self.watch.used()) + saved)
+
+
+def _attributes(callback: Callback) -> dict[str, Any]:
+    """Without the methods for logging that Lightning lends it."""
+    return {name: value for name, value in vars(callback).items() if name not in ("log", "log_dict")}
 
 
 def _memory_of_modules() -> dict[str, bytes | None]:

@@ -20,7 +20,8 @@ from zipimport import zipimporter
 from fl_modules import plugins
 
 from ...planning.code_digests import module_digest
-from ...planning.usage import FOLDER, Present, Used, name_of
+from ...planning.usage import FOLDER, Present, name_of
+from ...records.record import Used
 
 _IN_THE_KEY = {"byzlab", "fl_modules", "torch", "__main__", *sys.stdlib_module_names}
 _READS_THROUGH_PYTHON = {"numpy", "pydantic", "torchvision"}

@@ -7,7 +7,7 @@ from pathlib import Path
 import pandas as pd
 
 from ..formats import read_csv
-from .reported_runs import Curves, Evidence
+from .reported_runs import Curves, ReportedRuns
 from .verdicts import Check, direction, line_fit, size
 
 STUDIES = ("ag", "ag_rates")
@@ -28,8 +28,8 @@ _ATTACKS, _BASES, _ATTACKERS = ("lie", "fe"), ("multikrum", "auror"), (10, 20, 3
 
 def checks(reports: Path) -> Iterator[Check]:
     usual = {**FULL_SIZE, **DEFAULT_READINGS, "server_lr": None}
-    grid = Evidence.read(reports / "ag", {**usual, "participation": 0.1})
-    rates = Evidence.read(reports / "ag_rates", {**usual, "attack": "lie", "byzantine": 30})
+    grid = ReportedRuns.read(reports / "ag", {**usual, "participation": 0.1})
+    rates = ReportedRuns.read(reports / "ag_rates", {**usual, "attack": "lie", "byzantine": 30})
     published = read_csv(Path(__file__).with_name("published.csv"))
     for dataset in ROUNDS:
         label, runs = _on(dataset, grid)
@@ -39,7 +39,7 @@ def checks(reports: Path) -> Iterator[Check]:
     yield from _rates(*_on("cifar10", rates), published[published["table"] > 1])
 
 
-def _on(dataset: str, evidence: Evidence) -> tuple[str, Evidence]:
+def _on(dataset: str, evidence: ReportedRuns) -> tuple[str, ReportedRuns]:
     """The JPEG copy stands in for CIFAR-10 where that was not run, under its own name."""
     for label in (dataset, f"{dataset}_jpeg"):
         if len((own := evidence.where(dataset=label, rounds=ROUNDS[dataset])).runs):
@@ -47,7 +47,7 @@ def _on(dataset: str, evidence: Evidence) -> tuple[str, Evidence]:
     return dataset, own
 
 
-def _gain(evidence: Evidence, base: str) -> pd.Series:
+def _gain(evidence: ReportedRuns, base: str) -> pd.Series:
     with_ag, without = (evidence.where(defense=name).by_seed("accuracy") for name in (f"ag_{base}", base))
     return with_ag - without
 
@@ -61,7 +61,7 @@ def _beats(case: str, label: str, gain: pd.Series, published: float | None) -> I
         yield size(claim, case, label, gain, published, GAIN_MARGIN)
 
 
-def _grid(label: str, runs: Evidence, table: pd.DataFrame) -> Iterator[Check]:
+def _grid(label: str, runs: ReportedRuns, table: pd.DataFrame) -> Iterator[Check]:
     stated = {(row["attack"], row["byzantine"], row["defense"]): row["mean"] for row in table.to_dict("records")}
     for (attack, attackers, defense), value in stated.items():
         ours = runs.where(attack=attack, byzantine=attackers, defense=defense).by_seed("accuracy")
@@ -76,7 +76,7 @@ def _grid(label: str, runs: Evidence, table: pd.DataFrame) -> Iterator[Check]:
         )
 
 
-def _variances(label: str, runs: Evidence) -> Iterator[Check]:
+def _variances(label: str, runs: ReportedRuns) -> Iterator[Check]:
     def fit(curves: Curves) -> float:
         both = pd.DataFrame(
             {name: curves.get(name, ()) for name in ("rounds_attended", "variance_multi_round")}
@@ -94,7 +94,7 @@ def _variances(label: str, runs: Evidence) -> Iterator[Check]:
         yield direction("Variance falls like a/t + b", f"R², {case}", label, own.of_curves(fit), least=GOOD_FIT)
 
 
-def _oscillation(label: str, runs: Evidence) -> Iterator[Check]:
+def _oscillation(label: str, runs: ReportedRuns) -> Iterator[Check]:
     def swing(curves: Curves) -> float:
         return float(curves["accuracy"].tail(10).diff().abs().mean())
 
@@ -107,7 +107,7 @@ def _oscillation(label: str, runs: Evidence) -> Iterator[Check]:
         yield direction("AG steadies AUROR", case, label, plain - ag)
 
 
-def _rates(label: str, runs: Evidence, tables: pd.DataFrame) -> Iterator[Check]:
+def _rates(label: str, runs: ReportedRuns, tables: pd.DataFrame) -> Iterator[Check]:
     # Table 3 names no defense. We take the honest clients' variance in the runs of AG-MultiKrum.
     tables = tables.fillna({"defense": "ag_multikrum"})
     for (quantity, defense), rows in tables.groupby(["quantity", "defense"], sort=False):

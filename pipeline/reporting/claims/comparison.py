@@ -9,7 +9,7 @@ from ..plotting import figure
 from ..results import Cell, groups
 from ..spreads import interval, mean_and_std, number, paired_difference, spread
 from .ag import DEFAULT_READINGS, FULL_SIZE
-from .reported_runs import Evidence
+from .reported_runs import ReportedRuns
 
 _CELL = ["dataset", "attack", "byzantine", "defense"]
 
@@ -39,7 +39,7 @@ def draw_published(ledger: list[Cell], stem: Path) -> None:
 
 
 def write_readings(folder: Path) -> None:
-    runs = Evidence.read(folder, FULL_SIZE).runs
+    runs = ReportedRuns.read(folder, FULL_SIZE).runs
     if not len(runs):
         return
     changed = runs[list(DEFAULT_READINGS)].astype(str).apply(_reading, axis=1)
@@ -62,7 +62,10 @@ def write_readings(folder: Path) -> None:
     note = "Mean ± standard deviation (seeds), and the change paired by seed (uncorrected 95% interval; seeds)."
     write_csv(folder / "effects.csv", cells)
     write_text_tables(
-        folder / "effects", header, rows, note + " ‡ Includes diverged runs." * any(c["diverged"] for c in cells)
+        folder / "effects",
+        header,
+        rows,
+        f"{note} ‡ Includes diverged runs." if any(c["diverged"] for c in cells) else note,
     )
 
 

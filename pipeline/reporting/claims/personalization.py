@@ -9,9 +9,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fl_modules.metrics import metric_among
+
 from ...records.rows import describe
 from ..spreads import numbers
-from .reported_runs import Curves, Evidence
+from .reported_runs import Curves, ReportedRuns
 from .verdicts import Check, direction, line_fit, size
 
 _RULE = {"defense": "nnm+trimmed_mean", "f": "expected", "validation": 0}
@@ -34,7 +36,7 @@ Settings = dict[str, Any]
 
 
 def checks(reports: Path) -> Iterator[Check]:
-    means, phishing, convex, mnist = (Evidence.read(reports / name, own) for name, own in STUDIES.items())
+    means, phishing, convex, mnist = (ReportedRuns.read(reports / name, own) for name, own in STUDIES.items())
     yield from _convergence(convex)
 
     changes: list[Settings] = [
@@ -50,7 +52,7 @@ def checks(reports: Path) -> Iterator[Check]:
     for dataset, f in product(("mnist", "mnist_binary"), _ATTACKERS):
         yield _interior(dataset, mnist.where(dataset=dataset, byzantine=f), {"byzantine": f})
 
-    def around(swept: str, **changed: Any) -> Evidence:
+    def around(swept: str, **changed: Any) -> ReportedRuns:
         return means.where(**{name: value for name, value in (_CENTRE | changed).items() if name != swept})
 
     yield _falls("heterogeneity", "mean estimation", around("sigma_h"), "sigma_h", 0, 4)
@@ -67,7 +69,7 @@ def checks(reports: Path) -> Iterator[Check]:
     yield _falls("more local data", "phishing", phishing, "samples", 16, 128)
 
 
-def _convergence(convex: Evidence) -> Iterator[Check]:
+def _convergence(convex: ReportedRuns) -> Iterator[Check]:
     def geometric(curves: Curves) -> float:
         errors = curves.get("optimization_error", pd.Series([nan]))
         above = (errors - errors.iloc[-1]).abs().loc[lambda gaps: gaps > _NOISE]
@@ -95,15 +97,16 @@ def _convergence(convex: Evidence) -> Iterator[Check]:
         yield direction("The floor grows with heterogeneity", case, "phishing", unequal - equal)
 
 
-def _merits(evidence: Evidence) -> pd.DataFrame:
+def _merits(evidence: ReportedRuns) -> pd.DataFrame:
     """A row for each seed and a column for each λ, averaged over whatever else varies. Higher is better."""
     if not len(runs := evidence.runs):
         return pd.DataFrame()
-    merit = -numbers(runs["error"]) if "error" in runs else runs["accuracy"]
+    metric = metric_among(runs)
+    merit = metric.merit(numbers(runs[metric.name]))
     return runs.assign(merit=merit).pivot_table("merit", "seed", "lambda")
 
 
-def _interior(dataset: str, evidence: Evidence, cell: Settings) -> Check:
+def _interior(dataset: str, evidence: ReportedRuns, cell: Settings) -> Check:
     """Each seed is scored at the interior λ and the end that the other seeds choose, so choosing adds no bias."""
     merits, gains = _merits(evidence), {}
     if {0, 1} < set(merits.columns) and len(merits) > 1:
@@ -116,7 +119,7 @@ def _interior(dataset: str, evidence: Evidence, cell: Settings) -> Check:
     )
 
 
-def _falls(cause: str, dataset: str, evidence: Evidence, setting: str, before: float, after: float) -> Check:
+def _falls(cause: str, dataset: str, evidence: ReportedRuns, setting: str, before: float, after: float) -> Check:
     ends = [_merits(evidence.where(**{setting: value})) for value in (before, after)]
     first, second = (merits.idxmax(axis=1).astype(float) if len(merits) else pd.Series(dtype=float) for merits in ends)
     return direction(f"The best λ falls with {cause}", f"{setting} from {before} to {after}", dataset, first - second)

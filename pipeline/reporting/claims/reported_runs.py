@@ -16,19 +16,19 @@ Curves = dict[str, pd.Series]
 
 
 @dataclass(frozen=True)
-class Evidence:
+class ReportedRuns:
     runs: pd.DataFrame
     series: Callable[[], dict[str, Series]]
     """By key. They are read only for a claim that needs them."""
 
     @classmethod
-    def read(cls, folder: Path, full_size: Mapping[str, Any]) -> "Evidence":
+    def read(cls, folder: Path, full_size: Mapping[str, Any]) -> "ReportedRuns":
         """Only the runs with the `full_size` settings count, so that a reduced study cannot stand in."""
         if not (folder / "runs.csv").exists():
             return cls(pd.DataFrame(), dict)
         return cls(read_csv(folder / "runs.csv"), cache(lambda: read_series(folder))).where(**full_size)
 
-    def where(self, **settings: Any) -> "Evidence":
+    def where(self, **settings: Any) -> "ReportedRuns":
         """`None` stands for an empty value, and a tuple for any of its values."""
         runs = self.runs
         for name, value in settings.items():

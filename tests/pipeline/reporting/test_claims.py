@@ -1,0 +1,98 @@
+"""Verdicts from made-up reports whose truth is known, and from the committed ones."""
+
+import shutil
+from itertools import product
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+from byzlab.records.published import RECORDS_FILE, write_published
+from byzlab.records.store import run_key
+from byzlab.reporting.claims import ag, personalization, write_ledgers
+from byzlab.reporting.claims.verdicts import direction, judge, size
+from byzlab.reporting.formats import write_csv
+from support import ROOT
+
+JITTER = np.array([-0.2, -0.1, 0, 0.1, 0.2])
+
+
+def test_the_rules_of_a_verdict():
+    def verdicts(*checks):
+        return [(row["verdict"], row["settled"]) for row in judge(checks)]
+
+    values = [pd.Series(centre + JITTER) for centre in (1, 0.1, -0.1, -1)]
+    assert verdicts(*(direction("c", "", "", own) for own in (*values, values[0][:4]))) == [
+        *(("reproduced", True), ("partly", False), ("not reproduced", False), ("not reproduced", True)),
+        ("not run", None),
+    ]
+    sizes = (size("c", "", "", values[0], published, margin=1) for published in (1.5, 1.9, 3))
+    assert [verdict for verdict, _ in verdicts(*sizes)] == ["reproduced", "partly", "not reproduced"]
+    row, *_ = judge([*(direction("c", "", "", own) for own in values), direction("other", "", "", values[0])])
+    wanted = stats.ttest_1samp(values[0], 0).confidence_interval(1 - 0.05 / 4)
+    assert (row["low"], row["high"]) == pytest.approx(wanted, abs=1e-3)
+
+
+def paper_runs(folder, **changed):
+    """Table 1 as published, with 10 more points for AG under LIE at 30 attackers, and AUROR swinging by 4."""
+    table = pd.read_csv(ROOT / "pipeline/reporting/claims/published.csv").query("table == 1 and dataset == 'cifar10'")
+    rows, records, steps = [], [], np.arange(1, 201)
+    for cell, attack, seed in product(table.to_dict("records"), ("fe", "lie"), range(5)):
+        defense, count, key = cell["defense"], int(cell["byzantine"]), run_key(settings := {"run": len(rows)}, {})
+        lie = 30 + (10 if count == 30 else -1) * defense.startswith("ag_")
+        rows.append(
+            {**ag.FULL_SIZE, **ag.DEFAULT_READINGS, "participation": 0.1, "dataset": "cifar10_jpeg", "rounds": 200}
+            | {"defense": defense, "attack": attack, "byzantine": count, "seed": seed, "key": key, **changed}
+            | {"accuracy": (cell["mean"] if attack == "fe" else lie) + JITTER[seed]}
+            | {"variance_one_round": 9, "variance_multi_round": 4}
+        )
+        series = {"accuracy": 30.0 + 4 * (steps % 2) * (defense == "auror"), "rounds_attended": 1 + steps / 10}
+        series["variance_multi_round"] = 8 / series["rounds_attended"] + 1
+        blank = {"key": key, "settings": settings, "basis": {}, "summary": {}, "provenance": {}}
+        records.append(blank | {"series": {name: values.tolist() for name, values in series.items()}})
+    write_csv(folder / "ag/runs.csv", rows)
+    write_published(folder / "ag", [], records)
+    return pd.DataFrame(judge(ag.checks(folder)))
+
+
+def test_the_ledger_follows_the_runs(tmp_path):
+    ledger = paper_runs(tmp_path)
+    assert ledger["claim"].str.startswith("Table").sum() == 45 + 12 + 12
+    ran = ledger[ledger["verdict"] != "not run"]
+    assert set(ran["dataset"]) == {"cifar10_jpeg"} and (ran["claim"] == "Table 1").sum() == 15
+    failed = ran[(ran["verdict"] != "reproduced") & ~ran["claim"].str.contains("grows")]
+    assert failed["case"].tolist() == [f"{b}, lie, {n} attackers" for b in ("multikrum", "auror") for n in (10, 20)]
+    ours = ran.groupby("claim")["ours"].first()
+    wanted = {"AUROR oscillates on CIFAR-10": 4, "AG steadies AUROR": 4, "The gain grows with the attackers": 11}
+    assert ours[[*wanted, "Variance falls like a/t + b"]].tolist() == [*wanted.values(), 1]
+
+
+@pytest.mark.parametrize("changed", [{"rounds": 199}, {"samples": 50}, {"model": "mlp"}, {"validation": 0.1}, {"f": 3}])
+def test_a_reduced_study_never_stands_in(tmp_path, changed):
+    assert set(paper_runs(tmp_path, **changed)["verdict"]) == {"not run"}
+
+
+def test_the_best_lambda_is_not_chosen_on_the_seed_that_scores_it(tmp_path):
+    base = {**personalization.STUDIES["phishing"], "samples": 16, "partition.concentration": 3}
+    # With no attackers λ = 0.4 is best. With 9, each seed has its own lucky λ, and both ends are steadily good.
+    shares = (0, 0.1, 0.2, 0.3, 0.4, 0.5, 1)
+    rows = [
+        {**base, "byzantine": f, "lambda": share, "seed": seed}
+        | {"accuracy": 80 + 9 * (share == shares[seed + 1]) + (share in (0, 1)) if f else 80 + 2 * (share == 0.4)}
+        for f, share, seed in product((0, 9), shares, range(5))
+    ]
+    write_csv(tmp_path / "phishing/runs.csv", rows)
+    ran = [row for row in judge(personalization.checks(tmp_path)) if row["verdict"] != "not run"]
+    assert [row["ours"] for row in ran] == pytest.approx([2, -1, 0.1])
+
+
+def test_the_committed_verdicts_are_those_of_the_committed_runs(tmp_path):
+    for study in (*ag.STUDIES, *personalization.STUDIES):
+        for name in ("runs.csv", "curves.csv", RECORDS_FILE):
+            if (file := ROOT / "reports" / study / name).exists():
+                (tmp_path / study).mkdir(exist_ok=True)
+                shutil.copy(file, tmp_path / study)
+    write_ledgers(tmp_path)
+    for paper in ("ag", "personalization"):
+        assert (tmp_path / paper / "claims.csv").read_text() == (ROOT / "reports" / paper / "claims.csv").read_text()
