@@ -60,6 +60,8 @@ def components() -> list[Section]:
 def _setting_rows(model: type[BaseModel]) -> Iterator[list[str]]:
     signs = {"ge": "≥", "gt": ">", "le": "≤", "lt": "<"}
     for name, field in model.model_fields.items():
+        if not field.description:
+            continue
         by_kind = {kind: own.get(name, field.default) for kind, own in getattr(model, "defaults", {}).items()}
         if len(set(map(_value, by_kind.values()))) > 1:
             default = ", ".join(f"{kind} `{_value(value)}`" for kind, value in by_kind.items())
@@ -68,8 +70,7 @@ def _setting_rows(model: type[BaseModel]) -> Iterator[list[str]]:
         limits = [
             f"{sign} {getattr(m, key):,.15g}" for m in field.metadata for key, sign in signs.items() if hasattr(m, key)
         ]
-        if field.description:
-            yield [f"`{field.alias or name}`", default, ", ".join(limits), field.description]
+        yield [f"`{field.alias or name}`", default, ", ".join(limits), field.description]
 
 
 def settings() -> list[Section]:

@@ -66,7 +66,7 @@ def run_entry(record: Labelled) -> Entry:
     tags |= {name: str(value) for name, value in provenance.items()}
     tags |= {"mlflow.source.git.commit": commit} if commit else {}
     metrics = _curves(series)
-    shares = {name: value for name, value in record.items() if name in ROUND_SHARES}
+    shares: dict[str, Any] = {name: value for name, value in record.items() if name in ROUND_SHARES}
     for name, value in (summary | shares).items():
         if _is_number(value) and (name not in series or name in _OVER_THE_RUN):
             metrics.append((f"{name}_overall" if name in series else name, record["row"].get("rounds", 0), value))

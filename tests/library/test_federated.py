@@ -9,6 +9,7 @@ from fl_modules.engine.reference import train_one
 from fl_modules.errors import NotApplicableError
 from fl_modules.loop.callbacks import Checkpoints
 from fl_modules.loop.fitting import fit
+from fl_modules.loop.module import Rounds
 from fl_modules.seeds import derive
 from support import TINY, digits, play, simulation
 
@@ -129,7 +130,7 @@ def test_a_run_resumes_from_a_checkpoint_with_the_same_bits(tmp_path):
     files[1].write_bytes(files[0].read_bytes()[:500])
     resumed = simulation(*[{**settings, "rounds": 7}] * 2)
     checkpoints = Checkpoints(files, "cpu", seconds=99)
-    checkpoints.setup(None, resumed, "fit")
+    checkpoints.setup(None, Rounds(resumed), "fit")
     assert [run.round for run in resumed.runs] == [3, 0]  # the damaged one starts over
     (whole,) = play({**settings, "rounds": 7})
     assert [result["series"] for result in fit(resumed)] == [whole["series"]] * 2

@@ -9,6 +9,7 @@ import standin
 from catalogue import ALL_ATTACKS, ALL_DEFENSES
 from fl_modules.loop.callbacks import Checkpoints
 from fl_modules.loop.fitting import fit
+from fl_modules.loop.module import Rounds
 from standin import DEVICE
 from support import PERSONAL, TINY, simulation
 
@@ -120,7 +121,7 @@ def test_runs_resume_from_their_checkpoints(base, tmp_path):
     def interrupted():
         outcomes([{**run, "rounds": 2} for run in runs], DEVICE, [Checkpoints(files, DEVICE, seconds=0)])
         resumed = simulation(*runs, device=DEVICE)
-        Checkpoints(files, DEVICE, seconds=0).setup(None, resumed, "fit")
+        Checkpoints(files, DEVICE, seconds=0).setup(None, Rounds(resumed), "fit")
         assert [run.round for run in resumed.runs] == [2] * len(runs)
         return outcomes(runs, DEVICE, [Checkpoints(files, DEVICE, seconds=0)])
 
