@@ -38,7 +38,7 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
 
 
-@pytest.mark.parametrize("page", ["settings.md", "tuning.md", "leaderboard.md"])
+@pytest.mark.parametrize("page", ["settings.md", "tuning.md", "leaderboard.md", "viewing.md"])
 def test_studies_in_the_docs_are_valid(folder, page):
     ((_, _, text),) = blocks(page)
     write_params(**(studies := YAML(typ="safe").load(text)["studies"]))
