@@ -55,6 +55,13 @@ def _parser() -> argparse.ArgumentParser:
     for own in (run, report, plan, verify):
         own.add_argument("studies", nargs="*", metavar="STUDY", help="by default, those under `run`")
         own.add_argument("--devices", help="auto, cpu, cuda, a number of workers, or a list such as cuda:0,cuda:1")
+    for own in (run, load, report, plan, verify):
+        own.add_argument(
+            "--substitute",
+            action="append",
+            metavar="NAME=OTHER",
+            help="for this call, as in params.yaml's `substitute`",
+        )
 
     audit = command("audit", "show which settings changed between two revisions, by whom, and what moved")
     audit.add_argument("old", nargs="?", default="HEAD", metavar="REV", help="by default, HEAD")

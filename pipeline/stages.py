@@ -3,7 +3,6 @@
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 from uuid import uuid4
 
@@ -23,7 +22,7 @@ from .reporting.growing import keeps_tables, write_not_run
 from .reporting.overview import write_overview
 
 if TYPE_CHECKING:
-    from .planning.planner import Planned
+    from .planning.planner import Planned, Planner
     from .studies.study import Study
 
 
@@ -63,7 +62,7 @@ def optional_outputs(project: Project, name: str) -> str:
     return uuid4().hex if is_lost else ""
 
 
-def tune(project: Project, name: str) -> None:
+def tune(project: Project, name: str, planner: "Planner | None" = None) -> None:
     if not is_adaptive(project.study(name)):
         write_searches(project, name, Outcomes(), [])
         return
@@ -71,7 +70,7 @@ def tune(project: Project, name: str) -> None:
     from .reporting.partition_table import divide
     from .studies.fetching import fetch_to_train
 
-    study = _open(project, name)
+    study = _open(project, name, planner)
     fetch_to_train(study)
     divide(project, name, study.check())
     trials: dict[str, Planned] = {}
@@ -96,13 +95,13 @@ def write_searches(project: Project, name: str, outcomes: Outcomes, trials: list
         write_tuning(own, project.reports(name), drawn=not outcomes.standings)
 
 
-def partition(project: Project, name: str) -> None:
+def partition(project: Project, name: str, planner: "Planner | None" = None) -> None:
     from .reporting.partition_table import write_partitions
 
-    write_partitions(project, name, planned_runs(project, name))
+    write_partitions(project, name, planned_runs(project, name, planner))
 
 
-def train(project: Project, name: str, only: Sequence[str] = ()) -> None:
+def train(project: Project, name: str, only: Sequence[str] = (), planner: "Planner | None" = None) -> None:
     """With `only`, it trains the runs that match, and exports all that are stored."""
     from .execution.scheduler import Scheduler
     from .planning.planner import chosen
@@ -112,7 +111,7 @@ def train(project: Project, name: str, only: Sequence[str] = ()) -> None:
     from .studies.study import labelled
     from .tracking.live import LiveViews
 
-    fetch_to_train(study := _open(project, name), only)
+    fetch_to_train(study := _open(project, name, planner), only)
     runs = study.runs(read_searches(project, name))
     with project.turn():
         with Scheduler(project) as scheduler, LiveViews(project, name, labelled(runs)) as views:
@@ -179,24 +178,32 @@ FOR_ALL: dict[str, Callable[[Project], None]] = {"plan": plan, "report": report,
 
 
 def run(project: Project, names: Sequence[str], only: Sequence[str] = ()) -> None:
-    """What `dvc repro` does, in one process."""
+    """What `dvc repro` does, in one process, with one look at the code and the data, and one set of workers."""
     from .execution.executors import keeping_workers
+    from .planning.planner import Planner
 
     take_in_pulled(project)
-    for name in names:
-        with noting_path():
-            _prepare(project, name, only)
-    with project.turn():
-        with keeping_workers():
-            for name in names:
-                for stage in PER_STUDY.values():
-                    with noting_path():
-                        (partial(train, only=only) if stage.work is train else stage.work)(project, name)
-        report(project)
-        publish(project, names)
+    for name in names if only else ():
+        if is_adaptive(project.study(name)):
+            raise InputError(f"--only cannot pick among the runs of {name}, which depend on a search or a suite")
+        take_in_lacking(project, name, read_published(project.reports(name)).records)  # its tables will hold them too
+    with noting_path():
+        planner = Planner(project)
+        for name in names:
+            _prepare(project, name, only, planner)
+        with project.turn():
+            with keeping_workers():
+                for name in names:
+                    tune(project, name, planner)
+                    partition(project, name, planner)
+                    train(project, name, only, planner)
+                    tables(project, name)
+                    variance(project, name)
+            report(project)
+            publish(project, names)
 
 
-def _prepare(project: Project, name: str, only: Sequence[str]) -> None:
+def _prepare(project: Project, name: str, only: Sequence[str], planner: "Planner") -> None:
     """Refuses what it can before any study trains. A search's runs are not known yet, and are checked as they come."""
     from .execution.budget import Budget
     from .execution.scheduler import stored
@@ -205,11 +212,7 @@ def _prepare(project: Project, name: str, only: Sequence[str]) -> None:
     from .tracking.loggers import chosen_loggers
 
     chosen_loggers(project, name)
-    if only and is_adaptive(project.study(name)):
-        raise InputError(f"--only cannot pick among the runs of {name}, which depend on a search or a suite")
-    if only:  # its tables will hold the published runs too
-        take_in_lacking(project, name, read_published(project.reports(name)).records)
-    fetch_to_train(study := _open(project, name), only)
+    fetch_to_train(study := _open(project, name, planner), only)
     if not study.is_adaptive:
         missing = [run for run in chosen(study.runs(Outcomes()), only) if stored(project, run) is None]
         with project.document.blame("studies", name):
@@ -217,11 +220,11 @@ def _prepare(project: Project, name: str, only: Sequence[str]) -> None:
                 raise InputError(refusal)
 
 
-def _open(project: Project, name: str) -> "Study":
+def _open(project: Project, name: str, planner: "Planner | None") -> "Study":
     from .planning.planner import Planner
     from .studies.kinds import open_study
 
-    return open_study(Planner(project), name)
+    return open_study(planner or Planner(project), name)
 
 
 def read_searches(project: Project, name: str) -> Outcomes:
@@ -229,5 +232,5 @@ def read_searches(project: Project, name: str) -> Outcomes:
     return Outcomes.read(project.searches(name), name) if is_adaptive(project.study(name)) else Outcomes()
 
 
-def planned_runs(project: Project, name: str) -> list["Planned"]:
-    return _open(project, name).runs(read_searches(project, name))
+def planned_runs(project: Project, name: str, planner: "Planner | None" = None) -> list["Planned"]:
+    return _open(project, name, planner).runs(read_searches(project, name))

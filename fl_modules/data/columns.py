@@ -24,8 +24,8 @@ def column_name(header: object) -> str:
 
 def as_text(column: "Series") -> "Series":
     text = column.astype(str).str.strip()
-    for row in column.index[column.isna() | text.str.lower().isin(_MISSING)]:
-        raise InputError(f"row {row}, column {column.name!r} has no value")
+    if len(empty := column.index[column.isna() | text.str.lower().isin(_MISSING)]):
+        raise InputError(f"row {empty[0]}, column {column.name!r} has no value")
     return text
 
 
@@ -34,7 +34,8 @@ def as_numbers(column: "Series") -> np.ndarray:
         numbers = column.to_numpy(dtype=float)
     except (TypeError, ValueError):
         numbers = _parsed(as_text(column).str.lower().replace({"true": "1", "false": "0"}))
-    for row in column.index[~np.isfinite(numbers)]:
+    if len(faulty := column.index[~np.isfinite(numbers)]):
+        row = faulty[0]
         as_text(column)
         fix = "fix it, list the column under `drop`, or for a decimal comma set `decimal`"
         raise InputError(f"row {row}, column {column.name!r} holds {column[row]!r}, not a number; {fix}")
@@ -52,7 +53,8 @@ def as_labels(text: "Series") -> np.ndarray:
     numbers = _parsed(text)
     if np.abs(numbers).max() < 2**53:
         return numbers if (numbers % 1).any() else numbers.astype(np.int64)
-    for row, value in text[text.str.contains("[eE]")].items():
+    if len(rounded := text[text.str.contains("[eE]")]):
+        row, value = next(iter(rounded.items()))
         raise InputError(f"row {row}, column {text.name!r} holds {value}, which has lost digits; save it as text")
     digits = text.map(lambda value: str(Decimal(value).to_integral_value()))
     return digits.to_numpy(dtype=str)

@@ -27,10 +27,10 @@ def check_whole(values: np.ndarray, what: str) -> None:
     """Floats can name things only if they are whole, and short enough not to have been rounded."""
     if values.dtype.kind != "f":
         return
-    for value in values[~np.isfinite(values) | (values != values.round())]:
-        raise InputError(f"{what} must be names or whole numbers, but one is {value}")
-    for value in values[np.abs(values) >= 2.0 ** (np.finfo(values.dtype).nmant + 1)]:
-        raise InputError(f"{what} such as {value} have lost digits as floats; store them as integers or text")
+    if len(broken := values[~np.isfinite(values) | (values != values.round())]):
+        raise InputError(f"{what} must be names or whole numbers, but one is {broken[0]}")
+    if len(rounded := values[np.abs(values) >= 2.0 ** (np.finfo(values.dtype).nmant + 1)]):
+        raise InputError(f"{what} such as {rounded[0]} have lost digits as floats; store them as integers or text")
 
 
 def check_not_a_quantity(values: np.ndarray, labels: np.ndarray, parts: list[np.ndarray]) -> None:

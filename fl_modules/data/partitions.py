@@ -84,8 +84,10 @@ class Division:
                 )
         clients = [own.astype(np.int64, copy=False) for own in clients]
         handed_out = np.concatenate(clients)
-        for index in handed_out[~np.isin(handed_out, offered)]:
-            raise SettingError("partition", f"{blamed} hands out example {index}, which is not among `pool.examples`")
+        if len(foreign := handed_out[~np.isin(handed_out, offered)]):
+            raise SettingError(
+                "partition", f"{blamed} hands out example {foreign[0]}, which is not among `pool.examples`"
+            )
         return clients
 
     def _for_server(self, offered: np.ndarray, clients: list[np.ndarray]) -> np.ndarray:

@@ -127,8 +127,8 @@ class Parquet(_Table):
 def _with_columns(table: "DataFrame", needed: list[str | None]) -> "DataFrame":
     """With plain names, among which are the needed."""
     table = table.rename(columns=column_name)
-    for name in table.columns[table.columns.duplicated()]:
-        raise InputError(f"it has two columns named {name!r}")
-    for name in (column_name(name) for name in needed if name and column_name(name) not in table):
-        raise unknown("column", name, table.columns)
+    if len(twins := table.columns[table.columns.duplicated()]):
+        raise InputError(f"it has two columns named {twins[0]!r}")
+    if missing := [column_name(name) for name in needed if name and column_name(name) not in table]:
+        raise unknown("column", missing[0], table.columns)
     return table

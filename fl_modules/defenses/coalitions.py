@@ -26,11 +26,16 @@ def best_split(residuals: Tensor) -> tuple[Tensor, float]:
     """
     n, units = len(residuals), directions(residuals)
     cosines = (units @ units.T).cpu().double().fill_diagonal_(0)
+    # The levels lᵢ for which every row of cosines[i, j] − lᵢ − lⱼ, off the diagonal, sums to zero.
     levels = cosines.sum(1) / (n - 2) - cosines.sum() / (2 * (n - 1) * (n - 2))
     edges = (cosines - levels - levels[:, None]).fill_diagonal_(0)
+    # A split is sought among the cuts of the rows in the order of the leading eigenvector, at each size k.
     order, sizes = top_eigenpair(edges)[1].argsort(), torch.arange(2, n - 1, dtype=torch.float64)
+    # The sum of the edges among the first k rows is their inner product with that side's pattern of ones.
     within = edges[order][:, order].cumsum(0).cumsum(1).diagonal()[1:-2]
+    # That pattern's squared length once it is U-centred too: k(k − 1)(n − k)(n − k − 1) / ((n − 1)(n − 2)).
     pattern = sizes * (sizes - 1) * (n - sizes) * (n - sizes - 1) / ((n - 1) * (n - 2))
+    # So this is the squared cosine between the edges and the pattern, which is the share explained.
     fit, cut = (within.clamp(min=0).square() / pattern / edges.square().sum().clamp(min=1e-6)).max(0)
     return order.argsort() < cut + 2, float(fit)
 
@@ -59,6 +64,7 @@ def margin(votes: Sides) -> int:
 
 def is_clear(votes: Sides, population: float) -> bool:
     """Whether the larger camp is unlikely to be larger by the luck of who was seen."""
+    # Drawn without replacement from an even population, the margin has this deviation.
     return margin(votes) >= _CLEAR_MAJORITY * sqrt(len(votes) * max(0, 1 - len(votes) / population))
 
 
@@ -71,10 +77,13 @@ def lasting_groups(signatures: Tensor, suspected: Tensor) -> tuple[Tensor, Tenso
     """
     count, units = len(signatures), directions(signatures - signatures.mean(0))
     values, vectors = torch.linalg.eigh((units @ units.T).double())
+    # Ridge regression with an intercept predicts y as hat @ y, where hat = K (K + ridge)⁻¹ + 1/n for the kernel K.
     hat = (vectors * (values / (values + _RIDGE))) @ vectors.T + 1 / count
+    # Without client i's own label, its prediction is Σ over j ≠ i of hat[i, j] yⱼ / (1 − hat[i, i]).
     left_out = hat / (1 - hat.diagonal()[:, None])
     left_out.fill_diagonal_(0)
 
+    # Guesses to refine: each end of each leading component, and those who are already suspected.
     leading = torch.cat([vectors[:, -_STARTS:], -vectors[:, -_STARTS:]], 1).T
     members = torch.cat([leading > leading.quantile(0.7, 1, keepdim=True), suspected[None]]).double()
     for step in range(_REFINEMENTS + 1):
@@ -84,6 +93,7 @@ def lasting_groups(signatures: Tensor, suspected: Tensor) -> tuple[Tensor, Tenso
         if step < _REFINEMENTS:
             members = (predicted > (inside + outside) / 2).double()
     scatter = (predicted - torch.lerp(outside, inside, members)).square().mean(1).sqrt()
+    # Of a split's two sides, the group is the smaller.
     groups = members.bool() ^ (sizes > count / 2)
     sized = (groups.sum(1) >= max(_FEWEST, _SMALLEST_SHARE * count)) & (2 * groups.sum(1) != count)
     separations, order = ((inside - outside)[:, 0] / scatter.clamp(min=1e-6) * sized).sort(descending=True)

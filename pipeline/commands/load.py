@@ -106,6 +106,7 @@ def _thinned_entries(project: Project, study: str, skipped: set[str]) -> Iterato
 
 
 def _typed(text: str) -> object:
+    """Cell by cell. `read_csv` goes by column, and would make floats of whole numbers beside an empty cell."""
     for kind in (int, float):
         with suppress(ValueError):
             return kind(text)

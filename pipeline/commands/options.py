@@ -1,17 +1,22 @@
 """What several commands' arguments have in common."""
 
 from argparse import Namespace
+from typing import Any
+
+from fl_modules.errors import InputError
 
 from ..project.folder import Project
 
 
 def open_project(arguments: Namespace) -> Project:
-    devices = getattr(arguments, "devices", None)
-    if devices is None:
-        return Project.open()
-    if devices.isdigit():
-        return Project.open(devices=int(devices))
-    return Project.open(devices=devices.split(",") if ":" in devices else devices)
+    overrides: dict[str, Any] = {}
+    if devices := getattr(arguments, "devices", None):
+        overrides["devices"] = int(devices) if devices.isdigit() else devices.split(",") if ":" in devices else devices
+    if pairs := getattr(arguments, "substitute", None):
+        if not all("=" in pair for pair in pairs):
+            raise InputError("--substitute takes NAME=OTHER, such as cifar10=cifar10_jpeg")
+        overrides["substitute"] = Project.open().params.substitute | dict(pair.split("=", 1) for pair in pairs)
+    return Project.open(**overrides)
 
 
 def studies_of(arguments: Namespace, project: Project) -> list[str]:

@@ -84,6 +84,12 @@ def band(panel: Axes, curves: pd.DataFrame, **style: Any) -> None:
     panel.fill_between(mean.index, mean - std, mean + std, color=style["color"], alpha=0.15, linewidth=0)
 
 
+def layout_for_rows(rows_by_panel: Sequence[int]) -> tuple[int, tuple[float, float]]:
+    """The columns and the size of a figure whose panels are lists, with a line for each of their rows."""
+    columns = min(2, len(rows_by_panel))
+    return columns, (6.4 * columns, 0.8 + (1 + 0.25 * max(rows_by_panel)) * ceil(len(rows_by_panel) / columns))
+
+
 @contextmanager
 def figure(
     stem: Path, title: str, count: int, columns: int = 4, size: tuple[float, float] | None = None, **shared: Any

@@ -9,7 +9,7 @@ from matplotlib.colors import PowerNorm
 from fl_modules.metrics import METRICS
 
 from ..records.rows import describe
-from .plotting import MOST_PANELS, figure, styles
+from .plotting import MOST_PANELS, figure, layout_for_rows, styles
 from .results import Cell, groups
 
 _MOST_ROWS = 40
@@ -47,8 +47,7 @@ def draw_ranking(board: list[Cell], varying: list[str], metric: str, stem: Path)
     """A bar for each worst case and a tick for the score with no attack, without the defenses that were dropped."""
     complete = pd.DataFrame(board).loc[lambda rows: rows["status"] == "complete"].replace(np.inf, np.nan)
     conditions = list(groups(complete, varying))[:MOST_PANELS]
-    columns, tallest = min(2, len(conditions)), max(len(rows) for _, rows in conditions)
-    size = (6.4 * columns, 0.8 + (1 + 0.26 * tallest) * -(-len(conditions) // columns))
+    columns, size = layout_for_rows([len(rows) for _, rows in conditions])
     scale = [name for name in _SCALE if name not in varying and board[0].get(name)]
     title = f"Worst case over the attack suite ({describe(board[0], scale)})"
     with figure(stem, title.removesuffix(" ()"), len(conditions), columns, size) as panels:

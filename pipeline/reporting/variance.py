@@ -1,7 +1,6 @@
 """The variance stage: eq. 17 for one round's uploads and for running means, and Proposition 1's a/t + b."""
 
 from dataclasses import replace
-from math import nan
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from ..records.rows import describe, show
+from .fits import fit_inverse
 from .formats import write_csv, write_text_tables
 from .plotting import figure, lines, pages
 from .results import Cell, Results, followers, groups
@@ -20,16 +20,6 @@ _NOT_RECORDED = (
     "The variance was not recorded in {count} of {total} runs: `variance` is `off`, or it is `auto` and "
     "clients × parameters is too large. `variance: on` records it."
 )
-
-
-def fit_inverse(attended: np.ndarray, variance: np.ndarray) -> Cell:
-    """Least squares. It takes three different values of t to leave a residual."""
-    if len(np.unique(attended)) < 3:
-        return dict.fromkeys(("a", "b", "r_squared", "rms_residual"), nan)
-    a, b = np.polyfit(1 / attended, variance, 1)
-    squares = float(np.mean((variance - a / attended - b) ** 2))
-    explained = 1 - squares / float(variance.var()) if variance.var() else nan
-    return {"a": float(a), "b": float(b), "r_squared": explained, "rms_residual": squares**0.5}
 
 
 def write_variance(results: Results, folder: Path) -> None:
@@ -76,7 +66,8 @@ def _fitted(results: Results, runs: pd.DataFrame) -> tuple[pd.DataFrame, Cell]:
     curves = pd.DataFrame({name: results.curves(runs, name).mean(axis=1) for name in _KINDS})
     curves["rounds_attended"] = 1 / (1 / results.curves(runs, "rounds_attended")).mean(axis=1)
     curves = curves.dropna()
-    fit = fit_inverse(curves["rounds_attended"].to_numpy(), curves["variance_multi_round"].to_numpy())
+    line = fit_inverse(curves["rounds_attended"].to_numpy(), curves["variance_multi_round"].to_numpy())
+    fit = {"a": line.slope, "b": line.intercept, "r_squared": line.r_squared, "rms_residual": line.rms_residual}
     curves["residual"] = curves["variance_multi_round"] - fit["a"] / curves["rounds_attended"] - fit["b"]
     return curves, fit
 

@@ -6,8 +6,13 @@ from pathlib import Path
 
 import psutil
 import pytest
+from dvc.repo import Repo
 
+from byzlab.cli import main
+from byzlab.project.folder import Project
+from byzlab.project.params import Document
 from byzlab.records.published import read_published
+from byzlab.stages import FOR_ALL, PER_STUDY
 from support import BIN, ROOT, TINY, alive, command, commit, mlflow_runs, report, wait_for, write_params
 
 pytestmark = pytest.mark.xdist_group("dvc")  # so that their project is made once
@@ -82,6 +87,14 @@ def test_an_edit_shows_in_the_diffs_and_a_revert_restores_everything(project):
     write_params(top={"run": ["mine"], "devices": 1}, mine={**STUDY, "seed": [0, 1]})
     assert "2 runs stored, 2 to train" in repro()
     assert "studies.mine.seed" in command("dvc", "params", "diff").stdout
+    (plot,) = json.loads(command("dvc", "plots", "diff", "--json").stdout)["data"]["reports/mine/plot.csv"]
+    drawn = {(own["rev"], own["cell"], own["round"]): own for own in plot["content"]["data"]["values"]}
+    assert {rev for rev, _, _ in drawn} == {"HEAD", "workspace"}
+    last = drawn["workspace", "none", "3"]
+    assert (last["metric"], float(last["score"])) == (
+        "accuracy",
+        pytest.approx(report("mine")["accuracy"][:2].mean(), 1e-5),
+    )
     assert "multikrum.accuracy" in command("dvc", "metrics", "diff").stdout
     assert len(current()) == 4
 
@@ -111,6 +124,7 @@ def test_init_uses_the_repository_that_is_there(folder, place):
     command("git", "add", "-A")
     assert (Path(place) / "dvc.yaml").as_posix() in command("git", "ls-files").stdout.split()
     assert "train@quick" in command("dvc", "stage", "list", cwd=place).stdout
+    assert len((Path(place) / "params.yaml").read_text().splitlines()) < 30
 
 
 def test_repro_runs_another_study_with_no_edit(project):
@@ -156,14 +170,29 @@ def test_a_bad_setting_stops_dvc_before_any_training(project):
     assert len(report("mine")) == 2
 
 
+def test_every_report_file_is_a_declared_output_and_none_is_a_placeholder(project):
+    declared = [Path(out.fs_path) for out in Repo().index.outs]
+    files = [file for file in (project / "reports").rglob("*") if file.is_file()]
+    assert [file for file in files if not any(file.is_relative_to(out) for out in declared)] == []
+    assert not list(Path("reports/mine/tuning").iterdir())
+
+
+def test_dvc_has_every_stage():
+    assert list(Document.read(ROOT / "dvc.yaml").data()["stages"]) == ["plan", *PER_STUDY, *list(FOR_ALL)[1:]]
+
+
+def test_init_can_bring_the_papers_studies(folder):
+    assert main(["init", "--papers", "."]) == 0
+    params = Project.open().params
+    assert params.run == ["quick"] and {"ag", "phishing"} <= params.studies.keys()
+
+
 def test_this_repository_holds_one_pipeline():
     """DVC reads a template of that name too, and then fails to compare revisions."""
     assert not list((ROOT / "pipeline").rglob("dvc.yaml"))
 
 
 def test_make_paper_names_real_studies():
-    from byzlab.project.params import Document
-
     commands = command("make", "--dry-run", "paper", cwd=ROOT).stdout
     named = set(commands.split("byzlab repro ")[1].splitlines()[0].split())
     assert {"ag", "ag_rates"} <= named <= Document.read(ROOT / "params.yaml").data()["studies"].keys()

@@ -1,9 +1,12 @@
-"""MLflow's own server on 127.0.0.1: its UI in a browser, and as a remote tracking server."""
+"""On 127.0.0.1: MLflow's own server, in a browser and as a remote tracking server, and Optuna's dashboard."""
 
+import json
 import os
 import socket
 import subprocess
 from contextlib import contextmanager
+from pathlib import Path
+from urllib.request import urlopen
 
 import psutil
 
@@ -48,6 +51,24 @@ def test_plain_mlflow_ui_shows_runs_curves_and_reports(folder, trained):
         page.goto(f"{experiment}/{runs['summary'].run_id}/artifacts/tables/table1_accuracy.md")
         page.get_by_text("ag_multikrum").first.wait_for()
         assert "Test accuracy (%)" in page.content()
+
+
+def test_optuna_dashboard_opens_a_search(folder, trained, quick):
+    search = {"algorithm": "mean_estimation", "tune": {"best": {"lambda": [0, 1]}, "trials": 4, "seeds": [7]}}
+    write_params(mine=search)
+    assert main(["run"]) == main(["load"]) == 0
+    port = free_port()
+    words = [BIN / "optuna-dashboard", "sqlite:///results/optuna.db", "--host", "127.0.0.1", "--port", str(port)]
+    with subprocess.Popen(words, stderr=subprocess.DEVNULL) as server:
+        try:
+            wait_for(lambda: listening(port))
+            with urlopen(f"http://127.0.0.1:{port}/api/studies/1") as answer:
+                study = json.load(answer)
+        finally:
+            server.kill()
+    chosen = json.loads(Path("reports/mine/tuned.json").read_text())["mine"]
+    assert (study["name"], len(study["trials"])) == ("mine", 4)
+    assert study["best_trials"][0]["values"] == [chosen["validation_error"]]
 
 
 def test_a_remote_server_that_was_down_is_caught_up(folder, trained, monkeypatch, capfd):

@@ -6,9 +6,10 @@ from pathlib import Path
 
 import pandas as pd
 
+from ..fits import fit_inverse
 from ..formats import read_csv
 from .reported_runs import Curves, ReportedRuns
-from .verdicts import Check, direction, line_fit, size
+from .verdicts import Check, direction, size
 
 STUDIES = ("ag", "ag_rates")
 FULL_SIZE = {
@@ -81,8 +82,8 @@ def _variances(label: str, runs: ReportedRuns) -> Iterator[Check]:
         both = pd.DataFrame(
             {name: curves.get(name, ()) for name in ("rounds_attended", "variance_multi_round")}
         ).dropna()
-        slope, explained = line_fit(1 / both["rounds_attended"].to_numpy(), both["variance_multi_round"].to_numpy())
-        return explained if slope > 0 else 0
+        line = fit_inverse(both["rounds_attended"].to_numpy(), both["variance_multi_round"].to_numpy())
+        return line.r_squared if line.slope > 0 and line.r_squared > 0 else 0
 
     for attack in _ATTACKS:
         own, case = (

@@ -5,7 +5,7 @@ from pathlib import Path
 import pandas as pd
 
 from ..formats import write_csv, write_text_tables
-from ..plotting import figure
+from ..plotting import figure, layout_for_rows
 from ..results import Cell, groups
 from ..spreads import interval, mean_and_std, number, paired_difference, spread
 from .ag import DEFAULT_READINGS, FULL_SIZE
@@ -21,8 +21,7 @@ def draw_published(ledger: list[Cell], stem: Path) -> None:
         file.unlink()
     if not found:
         return
-    columns, tallest = min(2, len(found)), max(len(rows) for _, rows in found)
-    size = (6.4 * columns, 0.8 + (1 + 0.24 * tallest) * -(-len(found) // columns))
+    columns, size = layout_for_rows([len(rows) for _, rows in found])
     with figure(stem, "Published against measured", len(found), columns, size) as panels:
         for panel, (cell, rows) in zip(panels, found, strict=True):
             errors = [rows["ours"] - rows["low"], rows["high"] - rows["ours"]]

@@ -12,9 +12,10 @@ import pandas as pd
 from fl_modules.metrics import metric_among
 
 from ...records.rows import describe
+from ..fits import fit_line
 from ..spreads import numbers
 from .reported_runs import Curves, ReportedRuns
-from .verdicts import Check, direction, line_fit, size
+from .verdicts import Check, direction, size
 
 _RULE = {"defense": "nnm+trimmed_mean", "f": "expected", "validation": 0}
 _LEARNING = {**_RULE, "clients": 20, "attack": "sign_flip", "radius": None}
@@ -73,12 +74,12 @@ def _convergence(convex: ReportedRuns) -> Iterator[Check]:
     def geometric(curves: Curves) -> float:
         errors = curves.get("optimization_error", pd.Series([nan]))
         above = (errors - errors.iloc[-1]).abs().loc[lambda gaps: gaps > _NOISE]
-        slope, explained = line_fit(above.index.to_numpy(), np.log(above.to_numpy()))
+        slope, _, explained, _ = np.nan_to_num(fit_line(above.index.to_numpy(), np.log(above.to_numpy())))
         return explained if slope < 0 else 0
 
     def exponent(runs: pd.DataFrame) -> float:
         floors = runs["optimization_error"].clip(lower=_NOISE)
-        return line_fit(np.log(runs["lambda"].to_numpy()), np.log(floors.to_numpy()))[0]
+        return float(np.nan_to_num(fit_line(np.log(runs["lambda"].to_numpy()), np.log(floors.to_numpy())).slope))
 
     for alpha in (0.3, 3, 100):
         own = convex.where(**{_ALPHA: alpha})

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from math import inf, nan
 from typing import Literal
 
-import numpy as np
 import pandas as pd
 
 from ..results import Cell
@@ -68,10 +67,3 @@ def _row(check: Check, comparisons: int) -> Cell:
         "seeds": len(values),
         "comparisons": comparisons if ran else None,
     }
-
-
-def line_fit(x: np.ndarray, y: np.ndarray) -> tuple[float, float]:
-    """The slope and R² of a straight line, which are zero for fewer than three points or for a flat one."""
-    if len(np.unique(x)) < 3 or not np.ptp(y):
-        return 0, 0
-    return float(np.polyfit(x, y, 1)[0]), float(np.corrcoef(x, y)[0, 1] ** 2)

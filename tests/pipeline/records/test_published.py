@@ -103,6 +103,12 @@ def test_a_gpus_record_stands_for_a_run_with_the_default_precision(machine, quic
     assert report("mine", "not_run.csv")["precision"].tolist() == ["fp32", "fp32"]
 
 
+def test_a_dataset_can_be_substituted_for_one_call(machine, quick, trained):
+    machine(STUDY, "b")
+    assert main(["run", "--substitute", "a=b"]) == 0
+    assert set(report("mine")["dataset"]) == {"b"}
+
+
 def test_part_of_a_study_adds_to_the_published_runs_without_load(machine, quick, trained):
     machine(STUDY, "a")
     assert main(["run"]) == 0

@@ -11,7 +11,7 @@ import byzlab
 from byzlab.cli import main
 from byzlab.planning.planner import Planner
 from byzlab.project.folder import Project
-from byzlab.reporting.variance import fit_inverse
+from byzlab.reporting.fits import fit_inverse
 from byzlab.studies.study import Study
 from fl_modules.algorithms.workbench import division
 from fl_modules.errors import InputError
@@ -66,7 +66,7 @@ def test_tables_agree_with_the_runs(folder, trained):
 
 def test_the_fit_recovers_a_and_b():
     t = np.arange(1.0, 20)
-    assert fit_inverse(t, 3 / t + 0.5) == pytest.approx({"a": 3, "b": 0.5, "r_squared": 1, "rms_residual": 0}, abs=1e-9)
+    assert fit_inverse(t, 3 / t + 0.5) == pytest.approx((3, 0.5, 1, 0), abs=1e-9)
 
 
 def test_a_diverged_run_stays_in_the_tables(folder, trained):
