@@ -142,8 +142,6 @@ def _of_attack(run: Settings) -> Effect | None:
 def _why_harmless(run: Settings) -> Effect | None:
     if not attacker_range(run)[1]:
         return Effect("no attacker takes part; set `byzantine`")
-    if run.defense.name == "ideal":
-        return Effect("ideal drops every attacker")
     return None
 
 

@@ -5,7 +5,6 @@ import hashlib
 import json
 import zlib
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -57,15 +56,19 @@ class Store:
         text = json.dumps({"format": FORMAT, **record}, allow_nan=False)
         write_atomically(self.file(record["key"]), gzip.compress(text.encode(), 3, mtime=0))
         if "used" in record:
-            folder = self.folder / "used" / stem_key(record["settings"], record["basis"])
-            write_atomically(folder / f"{record['key']}.json", json.dumps(record["used"]).encode())
+            stem = stem_key(record["settings"], record["basis"])
+            index = self._index(stem) | {record["key"]: record["used"]}
+            write_atomically(self.folder / f"{stem}.used", json.dumps(index).encode())
 
-    def uses(self, stem: str) -> Iterator[Used]:
+    def uses(self, stem: str) -> list[Used]:
         """What the user's code used, in each stored run with this stem."""
-        for file in sorted((self.folder / "used" / stem).glob("*.json")):
-            if self.file(file.stem).exists():
-                with suppress(ValueError):  # damaged, so that its run is trained again
-                    yield json.loads(file.read_bytes())
+        return [used for key, used in self._index(stem).items() if self.file(key).exists()]
+
+    def _index(self, stem: str) -> dict[str, Used]:
+        try:
+            return json.loads((self.folder / f"{stem}.used").read_bytes())
+        except (FileNotFoundError, ValueError):  # if it is damaged, its runs are trained again
+            return {}
 
     def get(self, key: str) -> Record | None:
         file = self.file(key)

@@ -38,13 +38,13 @@ def write_study(project: Project, name: str, outcomes: Outcomes) -> None:
         )
         return
     write_published(reports, outcomes.searches.get(name, []), kept, next(read_lines(export)).get("definition"))
-    _write_views(export, outcomes.standings, reports)
+    write_views(export, outcomes.standings, reports)
     (reports / "curves.csv").unlink(missing_ok=True)  # the thinned curves of older reports
     if whole:  # DVC may have restored the export, with no `train` stage to remove this
         (reports / "not_run.csv").unlink(missing_ok=True)
 
 
-def _write_views(export: Path, entrants: list[Standing], reports: Path) -> None:
+def write_views(export: Path, entrants: list[Standing], reports: Path) -> None:
     everything = Results.read(export)
     parts = everything.by_algorithm()
     metrics, board, plotted = {}, [], []

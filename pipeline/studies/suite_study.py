@@ -135,6 +135,10 @@ class SuiteStudy(Study):
         outcomes.searches[self.name], searched = self._search(train, outcomes, finished)
         for own, attack in searched:
             met[own].append(attack)
+        # A standing names its runs, and those with the user's code have no key until they are trained.
+        keyless = [run for own in self.entrants for run in self._plan(own, met[own], outcomes) if run.sources]
+        if keyless:
+            train(self.name, keyless)
         outcomes.standings = [
             self._standing(own, met[own], own in complete or own.is_ideal, outcomes) for own in self.entrants
         ]

@@ -131,7 +131,7 @@ def test_a_run_resumes_from_a_checkpoint_with_the_same_bits(tmp_path):
     resumed = simulation(*[{**settings, "rounds": 7}] * 2)
     checkpoints = Checkpoints(files, "cpu", seconds=99)
     checkpoints.setup(None, Rounds(resumed), "fit")
-    assert [run.round for run in resumed.runs] == [3, 0]  # the damaged one starts over
+    assert [run.round for run in resumed.runs] == [2, 0]  # from before its last round; the damaged one starts over
     (whole,) = play({**settings, "rounds": 7})
     assert [result["series"] for result in fit(resumed)] == [whole["series"]] * 2
     assert torch.equal(resumed.runs[0].weights, whole["weights"])

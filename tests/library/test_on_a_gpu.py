@@ -119,10 +119,10 @@ def test_runs_resume_from_their_checkpoints(base, tmp_path):
     files = [tmp_path / f"{number}.pt" for number in range(len(runs))]
 
     def interrupted():
-        outcomes([{**run, "rounds": 2} for run in runs], DEVICE, [Checkpoints(files, DEVICE, seconds=0)])
+        outcomes(runs, DEVICE, [Checkpoints(files, DEVICE, seconds=0)])
         resumed = simulation(*runs, device=DEVICE)
         Checkpoints(files, DEVICE, seconds=0).setup(None, Rounds(resumed), "fit")
-        assert [run.round for run in resumed.runs] == [2] * len(runs)
+        assert [run.round for run in resumed.runs] == [2] * len(runs)  # from before the last round
         return outcomes(runs, DEVICE, [Checkpoints(files, DEVICE, seconds=0)])
 
     assert_agree(runs, standin.run(interrupted))

@@ -7,7 +7,6 @@ from byzlab.planning.grid import expand
 from byzlab.planning.planner import Planner
 from byzlab.project.folder import Project
 from byzlab.studies.kinds import open_study
-from byzlab.studies.study import Study
 from support import ROOT
 
 HEAD = "run: [mine]\nstudies:\n  mine:\n    dataset: digits\n"
@@ -15,7 +14,7 @@ HEAD = "run: [mine]\nstudies:\n  mine:\n    dataset: digits\n"
 
 def planned(folder, text):
     (folder / "params.yaml").write_bytes(text.encode())
-    return Study(Planner(Project.open()), "mine").check()
+    return open_study(Planner(Project.open()), "mine").check()
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ import pytest
 from byzlab.cli import main
 from byzlab.commands.verify import verdict
 from byzlab.records.store import Store, run_key, write_lines
-from byzlab.reporting.study_report import write_study
+from byzlab.reporting.study_report import write_views
 from byzlab.tracking.views import run_entry
 from support import ROOT, TINY, train, write_params
 
@@ -74,7 +74,7 @@ def test_the_sample_store_of_format_1_opens_whole(tmp_path):
         record.update(row=row, name=record["key"], guaranteed=True)
         assert run_entry(record).metrics
     write_lines(tmp_path / "runs.jsonl", records)
-    write_study(tmp_path / "runs.jsonl", [], tmp_path)
+    write_views(tmp_path / "runs.jsonl", [], tmp_path)
     assert len((tmp_path / "runs.csv").read_text().splitlines()) == 1 + 3
 
 

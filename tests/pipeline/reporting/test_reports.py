@@ -12,7 +12,7 @@ from byzlab.cli import main
 from byzlab.planning.planner import Planner
 from byzlab.project.folder import Project
 from byzlab.reporting.fits import fit_inverse
-from byzlab.studies.study import Study
+from byzlab.studies.kinds import open_study
 from fl_modules.algorithms.workbench import division
 from fl_modules.errors import InputError
 from fl_modules.files import write_atomically
@@ -44,7 +44,7 @@ def test_tables_agree_with_the_runs(folder, trained):
     assert len(json.loads(Path("reports/mine/metrics.json").read_text())) == 4
 
     saved = np.load("results/mine/partitions.npz")
-    settings = Study(Planner(Project.open()), "mine").check()[0].settings
+    settings = open_study(Planner(Project.open()), "mine").check()[0].settings
     used = division(settings).split(settings.dataset.build().load(folder)).clients
     assert np.array_equal(saved[saved.files[0]], np.concatenate(used))
     summary = report("mine", "partition.csv")

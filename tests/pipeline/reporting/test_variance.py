@@ -6,7 +6,7 @@ import pytest
 
 from byzlab import stages
 from byzlab.project.folder import Project
-from fl_modules.algorithms import parse_settings, variance
+from fl_modules.algorithms import honest_means, parse_settings
 from fl_modules.errors import InputError
 from fl_modules.models import make_model
 from support import TINY, play, report, simulation, train
@@ -40,7 +40,7 @@ def test_turning_it_off_changes_nothing_else(lr, status):
 def test_auto_keeps_it_for_the_papers_nets_only(model, shape, kept):
     settings = parse_settings({"model": model, "clients": 100})
     parameters = sum(values.numel() for values in make_model(settings.model, shape, 10).parameters())
-    assert variance.records_variance(settings, parameters) == kept
+    assert honest_means.records_variance(settings, parameters) == kept
 
 
 def test_a_large_run_has_a_table_only_if_it_asks(monkeypatch):

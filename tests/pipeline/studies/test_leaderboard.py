@@ -9,6 +9,7 @@ from byzlab import stages
 from byzlab.planning.planner import Planner
 from byzlab.planning.preflight import Preflight
 from byzlab.project.folder import Project
+from byzlab.records.outcomes import Outcomes
 from byzlab.records.store import digest
 from byzlab.reporting import leaderboard
 from byzlab.studies import suite
@@ -97,7 +98,7 @@ def test_finalists_are_the_best_after_their_searches(folder, short_suite):
             summaries[run.key] = {"summary": {"status": "ok", "accuracy": 20 if broken else listed[run.row["defense"]]}}
 
     with patch.object(type(project.store), "require", lambda store, key: summaries[key]):
-        standings = study.resolve(train, {})["mine/suite"]
+        standings = study.resolve(train, Outcomes()).standings
     assert [own["status"] for own in standings[:3]] == ["complete", "complete", "dropped"]
     assert {"fe searched", "lie searched"} <= standings[1]["keys"].keys()
 

@@ -58,7 +58,8 @@ def test_the_test_labels_change_no_tuned_value(folder, trained, monkeypatch, stu
     (before,), searched = train(mine=study), outcomes()
     load = Digits.load
     monkeypatch.setattr(Digits, "load", lambda *a: replace(d := load(*a), test_labels=np.roll(d.test_labels, 1)))
-    monkeypatch.setattr(worker, "_benches", {})
+    for cache in ("_benches", "_datasets"):
+        monkeypatch.setattr(worker, cache, {})
     (folder / "second").mkdir()
     monkeypatch.chdir(folder / "second")
     (after,) = train(mine=study)
