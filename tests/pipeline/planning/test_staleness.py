@@ -49,9 +49,10 @@ from pathlib import Path
 def keys():
     for name in [name for name in sys.modules if name.startswith(("byzlab", "fl_modules", "helper"))]:
         del sys.modules[name]
-    from byzlab import project, stages
+    from byzlab import stages
+    from byzlab.project.folder import Project
     assert Path(stages.__file__).is_relative_to(Path.cwd())
-    return {run.row["defense"]: run.key for run in stages.planned_runs(project.Project.open(), "mine")}
+    return {run.row["defense"]: run.key for run in stages.planned_runs(Project.open(), "mine")}
 
 before, changed = keys(), []
 for name, old, new in json.load(sys.stdin):

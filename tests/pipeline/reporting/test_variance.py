@@ -44,7 +44,7 @@ def test_auto_keeps_it_for_the_papers_nets_only(model, shape, kept):
 
 
 def test_a_large_run_has_a_table_only_if_it_asks(monkeypatch):
-    monkeypatch.setattr(variance, "_MOST_AUTO_VALUES", 1000)
+    monkeypatch.setattr(honest_means, "_MOST_AUTO_VALUES", 1000)
     auto, on = simulation(TINY, {**TINY, "variance": "on"}).runs
     assert auto.honest_means is None
     assert on.honest_means in on.parts()
