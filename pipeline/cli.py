@@ -2,7 +2,7 @@
 
 import argparse
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib import import_module
 from pathlib import Path
 
@@ -94,15 +94,47 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    arguments = _parser().parse_args(argv)
-    from fl_modules.errors import InputError, TrainingError
-
+    words = list(sys.argv[1:] if argv is None else argv)
+    arguments = _parser().parse_args(words)
     from .execution.processes import stop_cleanly
-    from .records.store import DamagedRecordError
+    from .resident import delegate
+
+    def work() -> int:
+        code = delegate(words) if arguments.command == "stage" else None
+        return _execute(arguments) if code is None else code
 
     stop_cleanly()
+    return _reporting_errors(work)
+
+
+def serve(descriptor: int, dvc: int) -> None:
+    """The resident's entry point."""
+    from fl_modules.plugins import noting_path
+
+    from .execution.executors import keeping_workers
+    from .execution.processes import unwind_on_sigterm
+    from .resident import serve_stages
+
+    def execute(words: list[str]) -> int:
+        with noting_path():
+            return _reporting_errors(lambda: _execute(_parser().parse_args(words)))
+
+    unwind_on_sigterm()
+    with keeping_workers():
+        serve_stages(descriptor, dvc, execute)
+
+
+def _execute(arguments: argparse.Namespace) -> int:
+    return import_module(f".commands.{arguments.command}", __package__).main(arguments) or 0
+
+
+def _reporting_errors(work: Callable[[], int]) -> int:
+    from fl_modules.errors import InputError, TrainingError
+
+    from .records.store import DamagedRecordError
+
     try:
-        return import_module(f".commands.{arguments.command}", __package__).main(arguments) or 0
+        return work()
     except InputError as error:
         message, code = str(error), 2
     except (TrainingError, DamagedRecordError, OSError) as error:

@@ -1,4 +1,4 @@
-"""The stages of `dvc.yaml`. Each is a process of its own there, so each imports only what it needs."""
+"""The stages of `dvc.yaml`. Each imports only what it needs, since most calls have little to do."""
 
 import os
 from collections.abc import Callable, Sequence

@@ -88,6 +88,12 @@ def alive(processes):
     return [process for process in processes if process.is_running() and process.status() != psutil.STATUS_ZOMBIE]
 
 
+def working_in(folder):
+    """Other processes than this one."""
+    found = [process for process in psutil.process_iter(["cwd"]) if process.info["cwd"] == str(folder)]
+    return [process for process in found if process != psutil.Process()]
+
+
 def wait_for(condition, seconds=120):
     deadline = time.monotonic() + seconds
     while not (found := condition()):

@@ -13,7 +13,7 @@ from byzlab.project.folder import Project
 from byzlab.project.params import Document
 from byzlab.records.published import read_published
 from byzlab.stages import FOR_ALL, PER_STUDY
-from support import BIN, ROOT, TINY, alive, command, commit, mlflow_runs, report, wait_for, write_params
+from support import BIN, ROOT, TINY, alive, command, commit, mlflow_runs, report, wait_for, working_in, write_params
 
 pytestmark = pytest.mark.xdist_group("dvc")  # so that their project is made once
 STUDY = {**TINY, "defense": ["none", "multikrum"], "attack": "lie", "byzantine": 6}
@@ -144,7 +144,7 @@ def test_a_killed_repro_leaves_nothing_running(project):
     write_params(top={"run": ["mine"], "devices": 1}, mine=STUDY, other={**TINY, "rounds": 100_000})
     process = psutil.Popen([BIN / "byzlab", "repro", "other"])
     wait_for(lambda: list(project.glob("results/other/*")))
-    started = wait_for(lambda: process.children(recursive=True))
+    started = wait_for(lambda: len(found := working_in(project)) >= 3 and found)
     process.kill()
     process.wait()
     wait_for(lambda: not alive(started))

@@ -11,7 +11,7 @@ from distributed import Client
 
 import faults
 from byzlab.records.store import read_lines
-from support import BIN, PERSONAL, TINY, alive, command, free_port, train, wait_for, write_params
+from support import BIN, PERSONAL, TINY, alive, command, free_port, train, wait_for, working_in, write_params
 
 GRID = {**TINY, "defense": ["ag_multikrum", "auror"], "attack": "lie", "byzantine": [3, 6], "seed": [0, 1, 2]}
 # The short runs are a group of their own, which is trained first and stored while the long ones go on.
@@ -47,15 +47,20 @@ def test_an_interrupted_train_keeps_its_finished_runs_and_leaves_no_worker(folde
     assert not Path("results/mine/runs.jsonl").exists()
 
 
-def test_no_orphan_trains_on_when_dvc_is_killed(folder):
+@pytest.mark.parametrize("target", ["dvc", signal.SIGKILL])
+def test_no_orphan_trains_on_when_dvc_or_its_stage_is_killed(folder, target):
     command("byzlab", "init", ".")
     write_params(top={"devices": 1, "checkpoint_seconds": 0.2}, mine={**TINY, "rounds": 1_000_000})
     dvc = psutil.Popen([BIN / "dvc", "repro"], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     wait_for(lambda: list(folder.glob(".byzlab/checkpoints/*.pt")))
-    started = dvc.children(recursive=True)
-    dvc.kill()
+    started = working_in(folder)
+    if target == "dvc":
+        dvc.kill()
+    else:
+        dvc.children()[0].send_signal(target)
+        assert dvc.wait(60)
     wait_for(lambda: not alive(started), 30)
-    assert len(started) >= 2
+    assert len(started) >= 4  # DVC, the stage, the resident and a worker
 
 
 def test_two_calls_at_once_train_each_run_once(folder):
