@@ -13,7 +13,7 @@ from lightning.pytorch.plugins.environments import LightningEnvironment
 from ..algorithms.base import Simulation
 from .logger import SeriesLogger
 from .module import Rounds
-from .variance import Variance, table_of
+from .variance_callback import Variance, table_of
 
 # Any installed package could add a callback that no key knows of, and looking for them takes as long as a short run.
 _INSTALLED_CALLBACKS = "lightning.pytorch.trainer.connectors.callback_connector._load_external_callbacks"

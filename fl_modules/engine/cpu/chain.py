@@ -11,12 +11,12 @@ from torch import Tensor
 from .. import layers
 from ..batches import Inputs
 from ..layers import Convolution, Dense, Dropout, Layer
+from .base_stage import Slots, Stage, Step
 from .convolution_stage import ConvolutionStage
 from .dense_stage import DenseStage
 from .elementwise import DropoutStage, InputStage
 from .jit import LANES, Array, empty, round_up
 from .pooling import PoolingStage
-from .stage import Slots, Stage, Step
 
 
 class Chain:

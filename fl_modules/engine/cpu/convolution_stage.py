@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .base_stage import Slots, Stage, Step
 from .blocks import activate, transpose
 from .jit import LANES, Array, Kernel, compile_kernel, empty, scratch, table
 from .pooling import windows
 from .product import Product, Tiling, multiply, tiled
 from .sparse import SparseBackward
-from .stage import Slots, Stage, Step
 from .tiles import load, store
 
 

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .base_stage import Slots, Stage, Step
 from .blocks import activate, activate_backward, transpose
 from .jit import LANES, Array, Kernel, compile_kernel, empty, round_up, table
 from .product import Product, Tiling, multiply, tiled
-from .stage import Slots, Stage, Step
 
 
 class _Products(NamedTuple):

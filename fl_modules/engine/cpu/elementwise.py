@@ -6,9 +6,9 @@ from math import prod
 import numpy as np
 
 from .. import noise
+from .base_stage import Stage, Step
 from .blocks import transpose
 from .jit import LANES, Array, Kernel, compile_kernel, empty, helper, table
-from .stage import Stage, Step
 from .tiles import load, multiplied, store
 
 _scrambled = helper(noise.scrambled)

@@ -5,8 +5,8 @@ from math import prod
 
 import numpy as np
 
+from .base_stage import Stage, Step
 from .jit import LANES, Array, Kernel, compile_kernel, empty, table
-from .stage import Stage, Step
 from .tiles import entries, largest, load, store
 
 WINDOW = 4  # its corners

@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .base_stage import Slots, Step
 from .blocks import activate_backward, transpose
 from .jit import LANES, SUMS, Array, Kernel, compile_kernel, empty, helper, scratch, table
-from .stage import Slots, Step
 from .tiles import accumulate, add_products, added, load, nonzero_bits, permuted, store
 
 _GROUP_VALUES = 32_000  # the images that are worked on together should stay in the cache
