@@ -81,7 +81,7 @@ def _parser() -> argparse.ArgumentParser:
         "parts",
         nargs="*",
         metavar="PART",
-        help="training, rounds, models, defenses, population, workers, commands, scale, paper",
+        help="training, rounds, models, defenses, population, workers, commands, own_code, scale, paper",
     )
     bench.add_argument("--device", help="by default, the first GPU or else the CPU")
     bench.add_argument("--repeats", type=int, default=5)

@@ -23,6 +23,7 @@ _PARTS = {
     "population": rules.population,
     "workers": whole_commands.workers,
     "commands": whole_commands.start_up,
+    "own_code": whole_commands.own_code,
     "scale": whole_commands.scale,
     "paper": whole_commands.paper,
 }

@@ -129,6 +129,21 @@ def workers(bench: Bench) -> str:
     )
 
 
+def own_code(bench: Bench) -> str:
+    """A study of short runs with a built-in rule, and with the same rule as a user's function."""
+    study = {"dataset": "digits", "clients": 10, "participation": 1, "local_epochs": 1}
+    rows = []
+    for runs, rounds in [(2, 1)] if bench.small else [(10, 3), (60, 3), (60, 30)]:
+        seconds = []
+        for defense in ("mean", "rule.py:mean"):
+            with TemporaryDirectory() as scratch:
+                _write(folder := Path(scratch), {**study, "rounds": rounds, "defense": defense, "seed": [*range(runs)]})
+                (folder / "rule.py").write_text("def mean(updates):\n    return updates.mean(0)\n")
+                seconds.append(_measured(bench, folder, "byzlab", "run")[0])
+        rows.append([str(runs), str(rounds), *(f"{own:.1f}" for own in seconds), f"{seconds[1] / seconds[0]:.2f}"])
+    return markdown(["runs", "rounds", "built in (s)", "your own (s)", "ratio"], rows, "Timed once.")
+
+
 def start_up(bench: Bench) -> str:
     with TemporaryDirectory() as scratch:
         _call(folder := Path(scratch), "byzlab", "init", "--papers", ".")

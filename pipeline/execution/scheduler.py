@@ -30,7 +30,7 @@ from .supplying import train_supplied
 from .task import Failure, Task, Worker, WorkerLostError, curves_file
 
 _MOST_LOSSES = 3
-_CURVES_SECONDS = 10
+_CURVES_SECONDS, _CURVES_RUNS = 10, 50  # the curves of a larger stack take longer to log, and so come less often
 
 
 class Follower(Protocol):
@@ -193,7 +193,8 @@ class _Job:
         with self._reading:  # so that no stack is taken to have the last one's curves
             curves_file(progress_file).unlink(missing_ok=True)
             self.running[progress_file] = stack.runs
-        task = replace(task_for(self.project, stack.runs), progress_file=progress_file, curves_seconds=_CURVES_SECONDS)
+        seconds = _CURVES_SECONDS * max(1, len(stack.runs) / _CURVES_RUNS)
+        task = replace(task_for(self.project, stack.runs), progress_file=progress_file, curves_seconds=seconds)
         try:
             outcome: list[Result] | Failure | WorkerLostError = train_on(worker, task, stack.runs[0].sources)
         except WorkerLostError as error:
