@@ -24,8 +24,9 @@ from ...planning.usage import FOLDER, Present, name_of
 from ...records.record import Used
 
 _IN_THE_KEY = {"byzlab", "fl_modules", "torch", "__main__", *sys.stdlib_module_names}
-_READS_THROUGH_PYTHON = {"numpy", "pydantic", "torchvision"}
+_READS_THROUGH_PYTHON = {"numpy", "pydantic"}
 _NO_FILES = ("/proc/", "/sys/", "/dev/", "/etc/")
+_COMMANDS = {"subprocess.Popen": 1, "os.system": 0}  # audit events, and which argument is the command
 _CHANGES = {"os.mkdir": 0, "os.remove": 0, "os.rename": 1}  # audit events, and which argument is the path
 
 
@@ -34,6 +35,7 @@ class Watch:
         """`options` are the texts that the run's components are given, some of which may name files."""
         self.present, self.options = present, list(options)
         self.started = time.time()
+        self._ran_a_program = False
         self._path_before = set(sys.path)
         self._modules_before = len(sys.modules)
         self.written: set[str] = set()
@@ -88,6 +90,11 @@ class Watch:
             self._on_access(arguments[0] or ".", partial(self._note, "folders"))
         elif event == "sqlite3.connect":
             self._on_access(arguments[0], partial(self._note_open, flags=os.O_RDWR))
+        elif event in _COMMANDS and self._is_users_doing(sys._getframe()):
+            command = arguments[_COMMANDS[event]]
+            words = [command] if isinstance(command, str | bytes | os.PathLike) else command
+            self.options += [part for word in words for part in os.fsdecode(word).split()]
+            self._ran_a_program = True
         elif event in _CHANGES:
             self._on_access(arguments[_CHANGES[event]], partial(self._note_open, flags=os.O_WRONLY))
 
@@ -158,10 +165,10 @@ class Watch:
                 self._note("files", known["__file__"])
 
     def _note_named_files(self) -> None:
-        """Native code, as in safetensors or h5py, opens files unseen. Beside it, all files that are named count."""
+        """Other programs and native code, as in safetensors, open files unseen. Then all that are named count."""
         imported = {name for (kind, name), state in self.present.states.items() if kind == "imports" and state}
         own = {Path(name).parts[0].removesuffix(".py") for kind, name in self.present.states if kind == "modules"}
-        if not imported - own - _READS_THROUGH_PYTHON:
+        if not (imported - own - _READS_THROUGH_PYTHON or self._ran_a_program):
             return
         patterns = [*map(glob.escape, self.options), *(p for text in plugins.sources.values() for p in _patterns(text))]
         folders = {self.present.root, *(file.parent for file in plugins.sources)}

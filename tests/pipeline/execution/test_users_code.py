@@ -72,6 +72,10 @@ EDITS = {
         {"r.py": rule("float(*Pool().map(loadtxt, ['k']))", THREADS), "k": "1"},
         {"k": "0"},
     ),
+    "another program": (
+        {"r.py": rule("float(subprocess.check_output(['cat', 'k']))", "import subprocess"), "k": "1"},
+        {"k": "0"},
+    ),
     "optional file": ({"r.py": rule("(not os.path.exists('off'))", "import os")}, {"off": ""}),
     "listing": ({"r.py": rule("(2 - len(glob.glob('d/*')))", "import glob"), "d/a": ""}, {"d/b": ""}),
 }  # fmt: skip
