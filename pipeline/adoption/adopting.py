@@ -55,7 +55,7 @@ class _Adoption:
         """Returns how many candidates are left. A search asks for more runs as those before them are adopted."""
         adopted = 0
         while True:
-            candidates, planner = self._candidates(study)
+            candidates, missing, planner = self._candidates(study)
             while witnesses := self.evidence.next_witnesses(candidates):
                 self._retrain(study, witnesses, planner)
             confirmed = list(filter(self.evidence.confirms, candidates))
@@ -64,16 +64,22 @@ class _Adoption:
             self._store(study, confirmed)
             adopted += len(confirmed)
         print(f"{study}: {adopted} runs adopted, {len(candidates)} not confirmed")
+        if others := missing - len(candidates):
+            print(f"{others} more have no earlier run with the same settings, data and code of yours.")
         if candidates and self.evidence.is_inconsistent:
             print("No one setting explains the difference, so only runs that were themselves retrained are adopted.")
         if adopted:
             print(f"`byzlab report {study}` brings its reports up to date.")
         return len(candidates)
 
-    def _candidates(self, name: str) -> tuple[list[Succession], Planner]:
+    def _candidates(self, name: str) -> tuple[list[Succession], int, Planner]:
+        """With the number of runs that the store lacks."""
         study = open_study(Planner(self.project), name)
-        found = Predecessors(study.planner).of(replay(study).missing)
-        return self._candidates(name) if fetch_datasets(study, [own.run for own in found]) else (found, study.planner)
+        missing = replay(study).missing
+        found = Predecessors(study.planner).of(missing)
+        if fetch_datasets(study, [own.run for own in found]):
+            return self._candidates(name)
+        return found, len(missing), study.planner
 
     def _retrain(self, study: str, witnesses: list[Succession], planner: Planner) -> None:
         runs = [own.run.with_basis(numerics=planner.numerics) for own in witnesses]
