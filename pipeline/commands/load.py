@@ -37,14 +37,14 @@ def load(project: Project, studies: Sequence[str]) -> None:
             raise unknown("reported study", study, reported)
     published = {study: read_published(project.reports(study)) for study in studies or reported}
     for study, own in published.items():
-        load_published(project, study, own.records)
+        _load_records(project, study, own.records)
         show_searches(project, study, own.searches)
     with project.turn(), tolerating_outage(project):
         for study, own in published.items():
             _log(project, study, own)
 
 
-def load_published(project: Project, study: str, records: list[Record]) -> None:
+def _load_records(project: Project, study: str, records: list[Record]) -> None:
     take_in(project, study, records)
     if records and study in project.params.studies:
         _say_if_outdated(project, study, records)

@@ -11,6 +11,7 @@ from fl_modules.errors import InputError
 from .. import stages
 from ..planning.planner import Planner
 from ..project.folder import Project, say
+from ..project.loaded import take_in
 from ..records.published import read_published, without_timings, write_published
 from ..records.rows import axes
 from ..reporting.growing import keeps_tables, write_not_run
@@ -19,7 +20,6 @@ from ..studies.kinds import open_study
 from ..studies.progress import Progress, replay
 from ..studies.study import Study
 from ..studies.suite_study import SuiteStudy
-from .load import load_published
 from .options import open_project, studies_of
 
 
@@ -33,7 +33,7 @@ def report_stored(project: Project, names: Sequence[str]) -> None:
     with project.turn("reports"), TemporaryDirectory() as scratch:
         for name in names:
             project.study(name)
-            load_published(project, name, read_published(project.reports(name)).records)
+            take_in(project, name, read_published(project.reports(name)).records)
         planner = Planner(project)
         studies = [open_study(planner, name) for name in names]
         progresses = [_checked_progress(study) for study in studies]
