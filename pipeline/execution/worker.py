@@ -26,7 +26,7 @@ from fl_modules.settings import LearningSettings
 
 from ..planning.code_digests import Code
 from ..planning.devices import device_name, numerics
-from ..planning.planner import code_roots
+from ..planning.planner import own_code_digest
 from ..records.record import Result
 from .footprint import Dimensions, cpu_stack, run_bytes, runs_in
 from .task import SHARED_IN_A_STACK, Task, curves_file
@@ -61,7 +61,7 @@ def train_stack(
     prepare(device)
     configs = [parse_settings(written) for written in task.settings]
     for config, basis in zip(configs, task.bases, strict=True):
-        if (own_code.digest(code_roots(config)), numerics(device.split(":")[0])) != (basis["code"], basis["numerics"]):
+        if (own_code_digest(own_code, config), numerics(device.split(":")[0])) != (basis["code"], basis["numerics"]):
             raise InputError("the worker's byzlab or torch is not the one that the study was planned with")
     theirs = configs[0].callbacks.build() if configs[0].callbacks else []  # a run that has some is alone
     callbacks = [*others, *theirs]

@@ -64,19 +64,20 @@ class Code:
     def __init__(self) -> None:
         self._modules: dict[Path, _Module] = {}
         self._uses: dict[Symbol, tuple[list[str], list[Symbol]]] = {}
-        self._digests: dict[frozenset[Symbol], str] = {}
+        self._digests: dict[tuple[frozenset[Symbol], Path | None], str] = {}
 
-    def digest(self, roots: Iterable[Symbol]) -> str:
+    def digest(self, roots: Iterable[Symbol], unused: Path | None = None) -> str:
+        """`unused` is a file that the roots mention, as in an annotation, but never run."""
         start = frozenset(root for root in roots if is_ours(root[0]))
-        if start not in self._digests:
-            texts = sorted(text for reached in self.reach(start) for text in self._uses[reached][0])
-            self._digests[start] = hashlib.sha256("\n".join(texts).encode()).hexdigest()[:16]
-        return self._digests[start]
+        if (start, unused) not in self._digests:
+            texts = sorted(text for reached in self.reach(start, unused) for text in self._uses[reached][0])
+            self._digests[start, unused] = hashlib.sha256("\n".join(texts).encode()).hexdigest()[:16]
+        return self._digests[start, unused]
 
-    def reach(self, roots: Iterable[Symbol]) -> set[Symbol]:
+    def reach(self, roots: Iterable[Symbol], unused: Path | None) -> set[Symbol]:
         reached, waiting = set(), list(roots)
         while waiting:
-            if (current := waiting.pop()) not in reached and current[0] != _VALUES_ONLY:
+            if (current := waiting.pop()) not in reached and current[0] not in (_VALUES_ONLY, unused):
                 reached.add(current)
                 if current not in self._uses:
                     self._uses[current] = self._visit(*current)

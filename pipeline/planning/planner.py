@@ -22,7 +22,7 @@ from ..project.folder import Project
 from ..project.loaded import Loaded
 from ..project.reported import as_text, matching
 from ..records.store import UNKNOWN, digest, run_key
-from .code_digests import Code, Symbol, library_symbols, own_symbol, symbol
+from .code_digests import Code, library_symbols, own_symbol, symbol
 from .data_digests import Datasets, dataset_id
 from .devices import all_compute_bf16, device_kind, numerics
 from .grid import Point
@@ -102,11 +102,13 @@ def names_users_code(settings: Settings) -> bool:
     return any(map(is_reference, (settings.algorithm, *(choice.name for choice in components(settings)))))
 
 
-def code_roots(settings: Settings) -> list[Symbol]:
+def own_code_digest(code: Code, settings: Settings) -> str:
     if names_users_code(settings):
-        return library_symbols()
+        return code.digest(library_symbols())
     definitions = [algorithm_named(settings.algorithm), *(choice.factory for choice in components(settings))]
-    return [own_symbol("fl_modules.loop.fitting"), *map(symbol, definitions)]
+    # A run with no dataset gets no workbench, and so has nothing to do with the engine.
+    unused = None if isinstance(settings, LearningSettings) else own_symbol("fl_modules.algorithms.workbench")[0]
+    return code.digest([own_symbol("fl_modules.loop.fitting"), *map(symbol, definitions)], unused)
 
 
 class Planner:
@@ -155,7 +157,7 @@ class Planner:
 
     def code_digest(self, settings: Settings) -> str:
         names = repr([settings.algorithm, *(choice.name for choice in components(settings))])
-        return self._once(f"code {names}", lambda: self.code.digest(code_roots(settings)))
+        return self._once(f"code {names}", lambda: own_code_digest(self.code, settings))
 
     def plan(self, points: Iterable[Point]) -> list[Planned]:
         """Checks every run before it touches any data, and downloads none."""

@@ -10,7 +10,7 @@ from fl_modules.plugins import is_reference
 
 from ..planning.code_digests import Code, library_symbols
 from ..planning.data_digests import Datasets
-from ..planning.planner import code_roots
+from ..planning.planner import own_code_digest
 from ..planning.usage import Present
 from ..project.folder import Project
 from ..project.reported import Snapshot
@@ -61,7 +61,7 @@ class Outdated:
         if any(map(is_reference, component_names(record["settings"]))):
             return record["basis"]["code"] == self.code.digest(library_symbols())
         try:
-            return record["basis"]["code"] == self.code.digest(code_roots(parse_settings(record["settings"])))
+            return record["basis"]["code"] == own_code_digest(self.code, parse_settings(record["settings"]))
         except InputError:
             return False
 

@@ -40,7 +40,7 @@ def test_links_lead_somewhere(page):
 
 @pytest.mark.parametrize("page", ["settings.md", "tuning.md", "leaderboard.md", "viewing.md"])
 def test_studies_in_the_docs_are_valid(folder, page):
-    ((_, _, text),) = blocks(page)
+    (text,) = (text for language, _, text in blocks(page) if language == "yaml")
     write_params(**(studies := YAML(typ="safe").load(text)["studies"]))
     assert all(open_study(Planner(Project.open()), name).check() for name in studies)
 

@@ -3,6 +3,7 @@
 import json
 import lzma
 import shutil
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -141,7 +142,12 @@ def test_reporting_neither_waits_for_training_nor_writes_its_results(machine, qu
     machine(STUDY, "a")
     stages.train(Project.open(), "mine", only=["seed=1"])
     shutil.rmtree("results")
-    monkeypatch.setattr("byzlab.project.folder.say", pytest.fail)  # that it is waiting
+
+    def say(text):  # a module that is first imported now keeps this, so it must do no other harm
+        assert "waiting" not in text
+        print(text, file=sys.stderr)
+
+    monkeypatch.setattr("byzlab.project.folder.say", say)
     with FileLock(".byzlab/lock"):
         assert main(["report"]) == 0
     assert report("mine")["seed"].tolist() == [1] and not Path("results").exists()
