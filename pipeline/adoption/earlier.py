@@ -35,7 +35,8 @@ def train_as_before(project: Project, records: Sequence[Record], checkout: Path 
         code, folder = Path(scratch, "code"), Path(scratch, "project")
         source = checkout or _extract(revision(records[0]), Path(scratch, "archive"))
         for name, package in _PACKAGES.items():
-            shutil.copytree(source / name, code / package)
+            # The templates are links to files outside the packages.
+            shutil.copytree(source / name, code / package, ignore=shutil.ignore_patterns("templates"))
         _lay_out(project, folder, [record["settings"] for record in records])
         environment = {k: v for k, v in os.environ.items() if k not in ("MLFLOW_TRACKING_URI", RUN_VARIABLE)}
         environment["BYZLAB_DATA"] = str(project.data)

@@ -7,7 +7,9 @@ import pytest
 
 from byzlab.cli import main
 from byzlab.project.folder import Project
-from support import ROOT, commit, mlflow_runs, report
+from support import ROOT, command, commit, mlflow_runs, report
+
+RELEASE = "89717be"
 
 
 @pytest.fixture(autouse=True)
@@ -39,6 +41,18 @@ def test_its_runs_can_be_adopted(capsys):
     """Their arithmetic is the same on every CPU."""
     assert "4 runs adopted" in said(capsys, "verify", "--adopt", "means")
     assert "4 runs stored, 0 to train" in said(capsys, "plan", "means")
+
+
+def test_its_runs_from_another_machine_are_compared_with_its_code_from_git(capsys):
+    if command("git", "cat-file", "-e", RELEASE, cwd=ROOT, check=False).returncode:
+        pytest.skip("needs this repository's history")
+    store = Project.open().store
+    for record in map(store.require, report("means")["key"]):
+        record["summary"]["error"] += 1e-9
+        record["provenance"].update(device="another CPU", commit=RELEASE)
+        store.put(record)
+    text = said(capsys, "verify", "--adopt", "means")
+    assert "bit-equal when both versions ran here" in text and "4 runs adopted" in text
 
 
 def test_part_of_a_study_leaves_its_fuller_reports(quick, capsys):
